@@ -1,0 +1,40 @@
+PYTHON ?= python3
+UV_VERSION := 0.13.15
+BIN := .venv/bin
+UV := .cache/uv/bin/uv
+
+.PHONY: setup demo test test-real lint bench lock
+
+setup: .venv/.installed
+
+$(UV):
+	$(PYTHON) -m venv .cache/uv
+	.cache/uv/bin/pip install --quiet uv==$(UV_VERSION)
+
+.venv/.installed: requirements.lock pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $$($(PYTHON) -c 'import sys; print(sys.executable)') .venv
+	$(UV) pip install --quiet --compile-bytecode --python .venv --requirement requirements.lock --editable .
+	touch $@
+
+demo: setup
+	$(BIN)/oarlock demo
+
+test: setup
+	$(BIN)/pytest -q -n 2 --ignore tests/real
+
+test-real: setup
+	$(BIN)/python -m tests.real.install
+	$(BIN)/pytest -q --timeout 300 tests/real
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python benchmarks/run.py
+
+lock: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev --group real pyproject.toml --output-file requirements.lock

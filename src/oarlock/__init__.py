@@ -1,0 +1,1 @@
+"""Oarlock: a Python runtime for AI agents."""

@@ -1,0 +1,1 @@
+"""Model APIs, spoken over direct HTTP."""

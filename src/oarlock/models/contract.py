@@ -1,0 +1,47 @@
+"""What the loop asks of a model. Any object that fits `Model` can be passed as `model=`."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from msgspec import Struct
+
+from oarlock.protocol.content import Block, Message, StopReason, ToolSpec, Usage
+from oarlock.protocol.events import TextDelta, ThinkingDelta
+from oarlock.protocol.spec import Effort
+
+
+class ModelRequest(Struct, frozen=True, kw_only=True):
+    """One step's input.
+
+    `messages` may hold user messages in a row, and assistant messages with nothing that a given provider takes.
+    `cache` is one dict for all the steps of a run, where a model may keep what it has already encoded. A message
+    that has not changed is the same object from step to step.
+    """
+
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec]
+    load_blob: Callable[[str], Awaitable[bytes]]
+    effort: Effort | None = None
+    max_tokens: int | None = None
+    cache: dict[str, Any] = {}
+
+
+class Reply(Struct, frozen=True):
+    """A whole reply. The loop gives an id to each call whose own is empty or was used before."""
+
+    content: tuple[Block, ...]
+    stop_reason: StopReason = "end_turn"
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+    notices: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def name(self) -> str:
+        """What the log calls this model."""
+
+    def stream(self, request: ModelRequest) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
+        """Make one attempt: yield deltas and then one `Reply`, or raise `ModelError`. The loop does the retrying."""

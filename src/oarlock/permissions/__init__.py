@@ -1,0 +1,1 @@
+"""Judging tool calls. Nothing here asks anyone or runs anything."""

@@ -1,0 +1,1 @@
+"""Types and the pure fold. Nothing here does I/O."""

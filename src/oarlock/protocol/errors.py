@@ -1,0 +1,99 @@
+"""The errors that Oarlock raises. Each has a stable `code`, which is also what a failed result records."""
+
+from typing import ClassVar
+
+from oarlock.protocol.events import Result
+
+
+class OarlockError(Exception):
+    """`result` is the run's result, when the error ended a run."""
+
+    code: ClassVar[str] = "error"
+    result: Result | None = None
+
+
+class ConfigError(OarlockError):
+    """An option, a file or the environment is wrong. No run was started."""
+
+    code = "config"
+
+
+class MissingCodeError(ConfigError):
+    """The session was set up with code or secrets that this process was not given, or on another machine."""
+
+    code = "missing_code"
+
+
+class NotFoundError(OarlockError):
+    code = "not_found"
+
+
+class SessionBusyError(OarlockError):
+    code = "session_busy"
+
+
+class RequestClosedError(OarlockError):
+    code = "request_closed"
+
+
+class StoreError(OarlockError):
+    code = "store"
+
+
+class StuckError(OarlockError):
+    """The model kept repeating itself, pausing or running into its output limit."""
+
+    code = "stuck"
+
+
+class ToolError(OarlockError):
+    """Raise this in a tool to give the model exactly this message as an error result."""
+
+    code = "tool"
+
+
+class ModelError(OarlockError):
+    """A model call failed. The loop tries a `retryable` one again, after `retry_after` seconds if that is set."""
+
+    code = "model"
+
+    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class AuthError(ModelError):
+    code = "auth"
+
+
+class ContextFullError(ModelError):
+    code = "context_full"
+
+
+class ThinkingRefusedError(ModelError):
+    """The provider will not take back an earlier thinking block."""
+
+    code = "thinking_refused"
+
+
+class FilesRefusedError(ModelError):
+    """The provider will not take an image or a PDF in the conversation."""
+
+    code = "files_refused"
+
+
+def _family(kind: type[OarlockError]) -> list[type[OarlockError]]:
+    return [kind, *(member for child in kind.__subclasses__() for member in _family(child))]
+
+
+_BY_CODE = {kind.code: kind for kind in _family(OarlockError)}
+
+
+def checked(result: Result) -> Result:
+    """Return the result, or raise the typed error that it records."""
+    if result.error is None:
+        return result
+    error = _BY_CODE.get(result.error.code, OarlockError)(result.error.message)
+    error.result = result
+    raise error

@@ -1,0 +1,201 @@
+"""The entries of a session's log."""
+
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from oarlock.protocol.content import Block, FileBlock, StopReason, ToolSpec, Usage, text_of
+from oarlock.protocol.requests import Answer, Request
+from oarlock.protocol.spec import Setup
+
+Status = Literal["success", "waiting", "cancelled", "refused", "max_turns", "max_budget", "error"]
+
+
+class BaseEvent(Struct, frozen=True, kw_only=True):
+    """What every event has. A runner leaves these unset; `ts` is in seconds since the Unix epoch."""
+
+    seq: int = 0
+    session_id: str = ""
+    run_id: str = ""
+    ts: float = 0.0
+
+
+class RunStarted(BaseEvent, frozen=True, tag="run_started"):
+    type: ClassVar[Literal["run_started"]] = "run_started"
+
+
+class RunResumed(BaseEvent, frozen=True, tag="run_resumed"):
+    """A process took up a run that had parked, or whose owner had gone."""
+
+    type: ClassVar[Literal["run_resumed"]] = "run_resumed"
+
+
+class Configured(BaseEvent, frozen=True, tag="configured"):
+    """The session's options, logged at first and whenever they change."""
+
+    type: ClassVar[Literal["configured"]] = "configured"
+    setup: Setup
+
+
+class PrefixSet(BaseEvent, frozen=True, tag="prefix_set"):
+    """What precedes the messages in each model request from here on."""
+
+    type: ClassVar[Literal["prefix_set"]] = "prefix_set"
+    model: str
+    system: str
+    tools: tuple[ToolSpec, ...]
+
+
+class UserMessage(BaseEvent, frozen=True, tag="user"):
+    """A prompt, or with `source="system"` something that Oarlock tells the model."""
+
+    type: ClassVar[Literal["user"]] = "user"
+    content: tuple[Block, ...]
+    source: Literal["user", "system"] = "user"
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class TextDelta(BaseEvent, frozen=True, tag="text_delta"):
+    type: ClassVar[Literal["text_delta"]] = "text_delta"
+    text: str
+
+
+class ThinkingDelta(BaseEvent, frozen=True, tag="thinking_delta"):
+    type: ClassVar[Literal["thinking_delta"]] = "thinking_delta"
+    text: str
+
+
+class AssistantMessage(BaseEvent, frozen=True, tag="assistant"):
+    """One whole reply. It supersedes the deltas before it."""
+
+    type: ClassVar[Literal["assistant"]] = "assistant"
+    content: tuple[Block, ...]
+    stop_reason: StopReason = "end_turn"
+    model: str = ""
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class StepRetried(BaseEvent, frozen=True, tag="step_retried"):
+    """Withdraws the deltas before it. `drop` names what earlier messages lose before the next attempt."""
+
+    type: ClassVar[Literal["step_retried"]] = "step_retried"
+    reason: str
+    attempt: int = 1
+    delay: float = 0.0
+    drop: Literal["thinking", "files"] | None = None
+
+
+class ToolStarted(BaseEvent, frozen=True, tag="tool_started"):
+    """Committed before the tool runs, with the input that it really gets."""
+
+    type: ClassVar[Literal["tool_started"]] = "tool_started"
+    call_id: str
+    name: str
+    input: dict[str, Any]
+
+
+class ToolOutput(BaseEvent, frozen=True, tag="tool_output"):
+    """Output of a tool that is still running."""
+
+    type: ClassVar[Literal["tool_output"]] = "tool_output"
+    call_id: str
+    text: str
+
+
+class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
+    """Each call gets exactly one, whether it started or not. `state` is what tools remember for later calls."""
+
+    type: ClassVar[Literal["tool_result"]] = "tool_result"
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+    files: tuple[FileBlock, ...] = ()
+    diff: str | None = None
+    state: dict[str, Any] = {}
+
+
+class RequestOpened(BaseEvent, frozen=True, tag="request_opened"):
+    """`state` records what the request's diff was made from."""
+
+    type: ClassVar[Literal["request_opened"]] = "request_opened"
+    request: Request
+    state: dict[str, Any] = {}
+
+
+class RequestClosed(BaseEvent, frozen=True, tag="request_closed"):
+    """`answer` is None when the run ended first."""
+
+    type: ClassVar[Literal["request_closed"]] = "request_closed"
+    request_id: str
+    answer: Answer | None = None
+
+
+class CancelRequested(BaseEvent, frozen=True, tag="cancel_requested"):
+    """Someone other than the run's owner wants it stopped."""
+
+    type: ClassVar[Literal["cancel_requested"]] = "cancel_requested"
+
+
+class Notice(BaseEvent, frozen=True, tag="notice"):
+    """Something that a person should know, and that does not stop the run."""
+
+    type: ClassVar[Literal["notice"]] = "notice"
+    text: str
+
+
+class Failure(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Result(BaseEvent, frozen=True, tag="result"):
+    """How a run ended or, with status `waiting`, that it parked. `cost_usd` is None when it is not known."""
+
+    type: ClassVar[Literal["result"]] = "result"
+    status: Status
+    text: str = ""
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+    steps: int = 0
+    output: Any = None
+    pending: tuple[Request, ...] = ()
+    error: Failure | None = None
+
+
+class UnknownEvent(BaseEvent, frozen=True, tag="unknown"):
+    """An event of a type that this version does not know. `raw` is its JSON, as stored."""
+
+    type: ClassVar[Literal["unknown"]] = "unknown"
+    raw: bytes
+
+
+Delta = TextDelta | ThinkingDelta | ToolOutput
+Event = (
+    RunStarted
+    | RunResumed
+    | Configured
+    | PrefixSet
+    | UserMessage
+    | TextDelta
+    | ThinkingDelta
+    | AssistantMessage
+    | StepRetried
+    | ToolStarted
+    | ToolOutput
+    | ToolResult
+    | RequestOpened
+    | RequestClosed
+    | CancelRequested
+    | Notice
+    | Result
+    | UnknownEvent
+)

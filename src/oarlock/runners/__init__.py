@@ -1,0 +1,1 @@
+"""What drives a run. Runners know no store: they get a context and `emit`."""

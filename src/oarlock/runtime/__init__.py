@@ -1,0 +1,1 @@
+"""Hosting runs: sessions, the inbox and the Runtime."""

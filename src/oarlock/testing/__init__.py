@@ -1,0 +1,1 @@
+"""Scripted models, for testing agents with no key and no network."""

@@ -1,0 +1,22 @@
+"""Every test gets a scratch HOME and working directory, and none of the machine's keys, endpoints or proxies."""
+
+import os
+
+import pytest
+
+KEPT = ("PATH", "LANG", "TMPDIR", "PYTEST_CURRENT_TEST")
+
+
+@pytest.fixture(autouse=True)
+def work(tmp_path, tmp_path_factory, monkeypatch):
+    """The test's working directory."""
+    for name in set(os.environ) - set(KEPT):
+        monkeypatch.delenv(name)
+    for name in ("home", "work"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("OARLOCK_HOME", str(tmp_path / "data"))
+    # Shared, so that the price list is loaded once and not by every test.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.chdir(tmp_path / "work")
+    return (tmp_path / "work").resolve()
