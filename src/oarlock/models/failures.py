@@ -1,0 +1,114 @@
+"""What a server said went wrong, as the right kind of `ModelError` with a one-line message."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from oarlock.protocol.content import Message
+from oarlock.protocol.errors import AuthError, ContextFullError, FilesRefusedError, ModelError, ThinkingRefusedError
+
+MAX_DETAIL = 400
+STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "api_error": 500,
+    "overloaded_error": 529,
+}
+_CONTEXT_FULL = (
+    r"prompt is too long|maximum context length|exceed_context_size_error|context_length_exceeded"
+    r"|exceeds? (the )?(available )?context (size|window|limit|length)|context (window|size) (has been )?exceeded"
+)
+_THINKING_REFUSED = (
+    r"(thinking|thought).{0,200}(signature|modified)|signature.{0,200}thinking|\breasoning_(content|details)"
+)
+_FILES_REFUSED = r"\b(images?|image_url|pdfs?|document|file|file_data|multi-?modal|vision)\b|content\[\]\.type"
+_ADVICE = {402: "Add credit to the account.", 404: "Check the model id and the base URL."}
+
+
+def one_line(text: str, secrets: Iterable[str] = ()) -> str:
+    """A server's words made safe to show: no secrets, no control characters, and bounded."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        for spelling in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]):
+            text = text.replace(spelling, "[hidden]")
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[: 20 * MAX_DETAIL]).split())
+    return line if len(line) <= MAX_DETAIL else line[:MAX_DETAIL] + "…"
+
+
+def error_in(body: str) -> tuple[str, int]:
+    """The message in an error body, and the HTTP status that its own code or type stands for."""
+    try:
+        data: Any = json.loads(body)
+    except (ValueError, RecursionError):
+        title = re.search(r"(?i)<title>([^<]{1,200})</title>", body)
+        return title[1] if title else body, 500
+    error = (data.get("error") or data) if isinstance(data, dict) else data
+    if not isinstance(error, dict):
+        return str(error), 500
+    message = str(error.get("message") or error.get("detail") or body)
+    # OpenRouter's own message is only "Provider returned error".
+    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
+        message += f": {metadata['raw']}"
+    code = error.get("code")
+    is_status = isinstance(code, int) and 400 <= code < 600
+    return message, code if code and is_status else STATUS_OF_TYPE.get(str(error.get("type")), 500)
+
+
+def model_error(
+    status: int | None,
+    body: str,
+    headers: Mapping[str, str],
+    messages: Iterable[Message],
+    *,
+    host: str,
+    key_source: str = "the API key",
+    secrets: Iterable[str] = (),
+) -> ModelError:
+    """The error for a failed response. `status` is None for an error that came under HTTP 200."""
+    detail, own_status = error_in(body)
+    said = f"{host} {f'answered {status}' if status else 'reported an error'}: {one_line(detail, secrets) or '(empty)'}"
+    status = status or own_status
+    if not said.endswith((".", "…", "!", "?")):
+        said += "."
+    if status in (401, 403):
+        return AuthError(f"{said} Check {key_source}.")
+    if status != 429 and re.search(_CONTEXT_FULL, body, re.I):
+        return ContextFullError(said)
+    if status in (400, 422) and re.search(_THINKING_REFUSED, detail, re.I):
+        return ThinkingRefusedError(said)
+    about_files = status == 413 or (status in (400, 404, 415, 422, 500) and re.search(_FILES_REFUSED, detail, re.I))
+    if about_files and _has_media(messages):
+        return FilesRefusedError(said)
+    if status == 413:
+        return ContextFullError(said)
+    usual = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in body
+    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), usual)
+    message = f"{said} {_ADVICE[status]}" if status in _ADVICE else said
+    return ModelError(message, retryable=retryable, retry_after=_retry_after(headers))
+
+
+def _has_media(messages: Iterable[Message]) -> bool:
+    return any(
+        file.type == "file" and file.media_type != "text/plain"
+        for message in messages
+        for block in message.content
+        for file in (block.files if block.type == "tool_result" else (block,))
+    )
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value := headers.get(name, "").strip()):
+            return float(value) / per_second
+    from email.utils import parsedate_to_datetime
+
+    try:
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
