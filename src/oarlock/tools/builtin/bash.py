@@ -1,0 +1,139 @@
+"""Bash: a shell command, with its output streamed and bounded, and its directory kept for the next one."""
+
+import codecs
+import os
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from oarlock.protocol.access import Access
+from oarlock.protocol.codec import well_formed
+from oarlock.protocol.errors import ToolError
+from oarlock.tools.arguments import invalid
+from oarlock.tools.builtin.base import Arguments, Builtin
+from oarlock.tools.contract import ToolContext, ToolReply
+from oarlock.tools.threads import Stop
+
+DEFAULT_TIMEOUT_MS = 120_000
+MAX_TIMEOUT_MS = 3_600_000
+HEAD_CHARS = 10_000
+TAIL_CHARS = 20_000
+STREAM_CHARS = 200_000
+
+#: Nobody is there to page, edit or type a password. With `true` as its editor, git keeps the message that it has.
+UNATTENDED = {
+    "TERM": "dumb",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "MANPAGER": "cat",
+    "EDITOR": "false",
+    "VISUAL": "false",
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "SSH_ASKPASS_REQUIRE": "never",
+}
+
+# The command comes in a nameless file on stdin, so its length is not limited and `pkill -f` does not match the shell.
+# The shell appends its last directory to that file: in a trap for `exit`, and at the end in case the trap was replaced.
+# It is all one line, so that line numbers in error messages are the command's own.
+_REPORT = '{ builtin printf "\\0%s" "${PWD-}" >&97 || :; } 2>/dev/null'
+_SHELL = (
+    f"IFS= read -r -d '' __command; exec 97<&0 </dev/null; trap '{_REPORT}' EXIT; eval -- \"$__command\"; "
+    f'{{ __status=$?; set +xv; }} 2>/dev/null; {_REPORT}; builtin exit "$__status"'
+)
+
+
+class BashArguments(Arguments):
+    command: Annotated[str, Meta(min_length=1, description="The command line or script to run.")]
+    timeout: Annotated[int, Meta(ge=1, le=MAX_TIMEOUT_MS, description="In milliseconds.")] = DEFAULT_TIMEOUT_MS
+    description: Annotated[str, Meta(description="A few words on what the command is for, kept in the log.")] = ""
+
+
+class Bash(Builtin[BashArguments]):
+    description = (
+        "Run a bash command and get its stdout and stderr together, with the exit code if it fails. Each call is a new "
+        "shell: the directory carries over to the next Bash call (but not to other tools), while variables and "
+        "functions do not. There is no terminal and no input, so pass the flags that skip prompts. Background "
+        "processes are killed when the command ends: start a server and use it in the same call. Long output keeps "
+        "only its start and end; send it to a file if you need it all. Prefer the file and search tools, where you "
+        "have them, to cat, sed, find and grep."
+    )
+    arguments = BashArguments
+
+    def parse(self, input: dict[str, Any]) -> BashArguments:
+        args = super().parse(input)
+        if "\0" in args.command:
+            raise invalid("`command` holds a NUL character, which a shell cannot take. Use printf '\\0' to make one")
+        return args
+
+    def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
+        return Access("execute", self.parse(input).command)
+
+    def work(self, args: BashArguments, ctx: ToolContext, stop: Stop) -> ToolReply:
+        import tempfile
+
+        from oarlock.tools.process import find_program, run_process
+
+        bash = find_program("bash", ctx.env)
+        if bash is None:
+            raise ToolError("Cannot run the command: bash is not on PATH.")
+        cwd = kept = str(ctx.state.get("cwd", ctx.cwd))
+        notes = []
+        if not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
+            cwd = str(ctx.cwd)
+            notes.append(f"[{kept} is gone, so the command ran in {cwd}.]")
+        output = _Output(ctx.write)
+        try:
+            with tempfile.TemporaryFile() as file:
+                size = file.write(args.command.encode())
+                file.seek(0)
+                code = run_process(
+                    [bash, "-c", _SHELL, "bash"],
+                    cwd=cwd,
+                    env={**ctx.env, **UNATTENDED},
+                    stdin=file,
+                    seconds=args.timeout / 1000,
+                    on_output=output.add,
+                    stop=stop,
+                )
+                reported = os.fsdecode(os.pread(file.fileno(), 1 << 16, size).rpartition(b"\0")[2])
+        except (OSError, ValueError) as error:
+            raise ToolError(well_formed(f"Cannot run the command: {error}.")) from None
+        if os.path.isabs(reported) and os.path.realpath(reported) != os.path.realpath(cwd):
+            cwd = reported
+        if code is None:
+            notes.append(f"[Timed out after {args.timeout} ms, and was killed.]")
+        elif code:
+            notes.append(f"[Exit code {code}]" if code > 0 else f"[Killed by signal {-code}]")
+        text = output.finish()
+        if notes:
+            text = "\n".join([text.removesuffix("\n"), *notes] if text else notes)
+        return ToolReply(
+            well_formed(text) or "(no output)", is_error=code != 0, state={} if cwd == kept else {"cwd": cwd}
+        )
+
+
+class _Output:
+    """Streams the start of a command's output, and keeps its head and tail."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._head = self._tail = ""
+        self._size = 0
+
+    def add(self, data: bytes, final: bool = False) -> None:
+        text = self._decoder.decode(data, final)
+        if text and (room := STREAM_CHARS - self._size) >= 0:
+            self._write(text if len(text) <= room else text[:room] + "\n[Further output is not streamed.]\n")
+        self._size += len(text)
+        room = HEAD_CHARS - len(self._head)
+        self._head += text[:room]
+        self._tail = (self._tail + text[room:])[-TAIL_CHARS:]
+
+    def finish(self) -> str:
+        self.add(b"", final=True)
+        cut = self._size - len(self._head) - len(self._tail)
+        return self._head + (f"\n[... {cut} characters cut ...]\n" if cut else "") + self._tail

@@ -1,0 +1,170 @@
+"""Read: a page of a text file or a PDF, or an image."""
+
+import io
+import os
+import re
+from typing import Annotated, Any, BinaryIO
+
+from msgspec import Meta
+
+from oarlock.protocol.access import Access
+from oarlock.protocol.codec import well_formed
+from oarlock.protocol.errors import ToolError
+from oarlock.tools.builtin.base import (
+    ABSENT,
+    MAX_FILE_BYTES,
+    Arguments,
+    Builtin,
+    fingerprint,
+    resolve,
+    shown,
+    state_key,
+)
+from oarlock.tools.contract import ToolContext, ToolReply
+from oarlock.tools.files import BOM, MB, open_regular, why_not_text
+from oarlock.tools.threads import Stop
+
+PAGE_LINES = 2000
+PAGE_CHARS = 60_000
+LINE_CHARS = 2000
+PDF_PAGES = 20
+MAX_PDF_BYTES = 200 * MB
+_LINE_BYTES = 4 * LINE_CHARS + 8
+
+
+class ReadArguments(Arguments):
+    file_path: Annotated[str, Meta(min_length=1, description="Absolute, or relative to the working directory.")]
+    offset: Annotated[int, Meta(ge=0, description="The first line to show, counted from 1.")] = 1
+    limit: Annotated[int, Meta(ge=1, description="The most lines to show.")] = PAGE_LINES
+    pages: Annotated[
+        str, Meta(description=f'PDFs only: a page or a range, like "3" or "5-9"; {PDF_PAGES} at most.')
+    ] = ""
+
+
+class Read(Builtin[ReadArguments]):
+    description = (
+        "Read a file. Text comes back with a line number and a tab before each line; those are not part of the file. "
+        f"A long file comes in pages of up to {PAGE_LINES} lines, with a note on how to go on; use offset and limit "
+        "when you know which part you need. PNG, JPEG, GIF and WebP files are shown to you as images, and PDFs as the "
+        "text of their pages. Ask for several files in one turn when you need them all."
+    )
+    arguments = ReadArguments
+    read_only = True
+
+    def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
+        return Access("read", resolve(self.parse(input).file_path, ctx), True)
+
+    def work(self, args: ReadArguments, ctx: ToolContext, stop: Stop) -> ToolReply:
+        path = resolve(args.file_path, ctx)
+        name, key = shown(path, ctx), state_key(path)
+        try:
+            with open_regular(path) as file:
+                info = os.fstat(file.fileno())
+                if info.st_size > MAX_FILE_BYTES:
+                    return _show(file, name, args, {key: f"{info.st_size}:{info.st_mtime_ns}"}, stop)
+                data = file.read(MAX_FILE_BYTES) if info.st_size == 0 else file.read(info.st_size)
+            return _show(io.BytesIO(data), name, args, {key: fingerprint(data)}, stop)
+        except FileNotFoundError:
+            problem = well_formed(f"Cannot read {name}: there is no file at {path}. Look for it with Glob.")
+            if key in ctx.state:  # The model now knows that it is gone, and may Write it anew.
+                return ToolReply(problem, is_error=True, state={key: ABSENT})
+            raise ToolError(problem) from None
+        except (OSError, ValueError) as error:
+            advice = " List it with Glob." if os.path.isdir(path) else ""
+            raise ToolError(f"Cannot read {name}: {getattr(error, 'strerror', error)}.{advice}") from None
+
+
+def _show(file: BinaryIO, name: str, args: ReadArguments, state: dict[str, str], stop: Stop) -> ToolReply:
+    from oarlock.tools import attachments, media
+
+    head = file.read(8192)
+    file.seek(0)
+    media_type = media.media_type_of(head)
+    if media_type == media.PDF:
+        text, note = _pdf_text(file, args.pages, stop)
+        return ToolReply(_page(io.BytesIO(text.encode()), args, stop) + note, state=state)
+    if args.pages:
+        raise ValueError("`pages` is for PDFs, and this is not one. Use offset and limit for text")
+    if media_type:
+        if args.offset > 1:
+            raise ValueError("it is an image, which has no lines. Leave out `offset`")
+        image = attachments.checked_attachment(os.path.basename(name), file.read(attachments.MAX_IMAGE_BYTES + 1))
+        return ToolReply(f"The image {name}.", files=(image,), state=state)
+    if cause := why_not_text(head):
+        raise ValueError(cause)
+    file.seek(len(BOM) if head.startswith(BOM) else 0)
+    return ToolReply(_page(file, args, stop), state=state)
+
+
+def _page(file: BinaryIO, args: ReadArguments, stop: Stop) -> str:
+    first = max(args.offset, 1)
+    skipped = _skip_lines(file, first - 1, stop)
+    lines: list[str] = []
+    notes = []
+    size, more, garbled = 0, False, False
+    while raw := file.readline(_LINE_BYTES):
+        if more := len(lines) == min(args.limit, PAGE_LINES) or size > PAGE_CHARS:
+            break
+        text = raw.removesuffix(b"\r\n").removesuffix(b"\n").decode(errors="replace")
+        if len(text) > LINE_CHARS:
+            text = f"{text[:LINE_CHARS]} [line cut at {LINE_CHARS} characters]"
+        garbled = garbled or text.count("\ufffd") > raw.count("\ufffd".encode())
+        lines.append(f"{first + len(lines):>6}\t{text}")
+        size += len(lines[-1])
+        if more := not raw.endswith(b"\n") and not _finish_line(file, stop):
+            break
+    if not lines:
+        if skipped:
+            raise ValueError(f"offset {first} is past its end; its last line is {skipped}")
+        return "[The file is empty.]"
+    if garbled:
+        notes.append("[Bytes that are not UTF-8 are shown as \ufffd. Edit keeps them; leave them out of old_string.]")
+    if more:
+        notes.append(f"[Lines {first}-{first + len(lines) - 1} shown. Go on with offset={first + len(lines)}.]")
+    return "\n".join(lines + notes)
+
+
+def _skip_lines(file: BinaryIO, count: int, stop: Stop) -> int:
+    """Move past `count` lines, and return how many there were."""
+    left, last = count, b"\n"
+    while left and (chunk := file.read(MB)):
+        stop.check()
+        if (found := chunk.count(b"\n")) >= left:
+            file.seek(-len(chunk.split(b"\n", left)[-1]), os.SEEK_CUR)
+            return count
+        left, last = left - found, chunk[-1:]
+    return count - left + (last != b"\n")
+
+
+def _finish_line(file: BinaryIO, stop: Stop) -> bool:
+    """Move to the next line. False if this one goes on for so long that the page should end here."""
+    for _ in range(64):
+        stop.check()
+        if not (rest := file.readline(MB)) or rest.endswith(b"\n"):
+            return True
+    return False
+
+
+def _pdf_text(file: BinaryIO, pages: str, stop: Stop) -> tuple[str, str]:
+    """The text of the chosen pages, and a note on those that follow."""
+    from oarlock.tools.media import open_pdf
+
+    chosen = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", pages or f"1-{PDF_PAGES}")
+    if not chosen:
+        raise ValueError(f'`pages` is {pages!r:.50}; give a page or a range, like "3" or "5-9"')
+    if file.seek(0, os.SEEK_END) > MAX_PDF_BYTES:
+        raise ValueError(f"it is too large: a PDF is limited to {MAX_PDF_BYTES // MB} MB")
+    reader = open_pdf(file)
+    total, first = len(reader.pages), int(chosen[1])
+    last = min(int(chosen[2] or first), first + PDF_PAGES - 1, total)
+    if not 1 <= first <= last:
+        raise ValueError(f"`pages` is {pages!r}, but its pages are 1-{total}")
+    parts = []
+    for number in range(first, last + 1):
+        try:
+            text = reader.pages[number - 1].extract_text(visitor_operand_before=lambda *_: stop.check()).strip()
+        except Exception as error:  # One damaged page should not cost the others.
+            text = f"[This page is damaged: {error}]"
+        parts.append(f"--- Page {number} of {total} ---\n{text or '[No text on this page; it may be a scan.]'}")
+    note = f'\n[Go on with pages="{last + 1}-{min(last + PDF_PAGES, total)}".]' if last < total else ""
+    return well_formed("\n".join(parts)), note
