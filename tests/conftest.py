@@ -1,6 +1,7 @@
 """Every test gets a scratch HOME and working directory, and none of the machine's keys, endpoints or proxies."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 
@@ -20,3 +21,25 @@ def work(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path / "work")
     return (tmp_path / "work").resolve()
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Starts a loopback model server for a script, and points the provider variables at it."""
+    from oarlock.testing import ModelServer
+
+    with ExitStack() as servers:
+
+        def start(script, **options):
+            server = servers.enter_context(ModelServer(script, **options))
+            for name, value in server.env.items():
+                monkeypatch.setenv(name, value)
+            return server
+
+        yield start
+
+
+@pytest.fixture(params=["anthropic:claude-sonnet-5-5", "openai-chat:gpt-5"])
+def wire_model(request):
+    """A priced model on each wire format."""
+    return request.param

@@ -1,1 +1,19 @@
 """The `oarlock` command."""
+
+import typer
+
+from oarlock.cli import demo, inbox, run
+
+app = typer.Typer(
+    help="Run AI agents. Exit codes: 0 success, 1 failed, 2 usage, 3 waiting on a person, 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (run.run, inbox.pending, inbox.answer, inbox.cancel, demo.demo):
+    app.command()(command)
+
+
+def main() -> None:
+    app(prog_name="oarlock")

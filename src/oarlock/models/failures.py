@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from oarlock.protocol.content import Message
+from oarlock.protocol.content import Message, media_in
 from oarlock.protocol.errors import AuthError, ContextFullError, FilesRefusedError, ModelError, ThinkingRefusedError
 
 MAX_DETAIL = 400
@@ -83,7 +83,7 @@ def model_error(
     if status in (400, 422) and re.search(_THINKING_REFUSED, detail, re.I):
         return ThinkingRefusedError(said)
     about_files = status == 413 or (status in (400, 404, 415, 422, 500) and re.search(_FILES_REFUSED, detail, re.I))
-    if about_files and _has_media(messages):
+    if about_files and any(map(media_in, messages)):
         return FilesRefusedError(said)
     if status == 413:
         return ContextFullError(said)
@@ -91,15 +91,6 @@ def model_error(
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), usual)
     message = f"{said} {_ADVICE[status]}" if status in _ADVICE else said
     return ModelError(message, retryable=retryable, retry_after=_retry_after(headers))
-
-
-def _has_media(messages: Iterable[Message]) -> bool:
-    return any(
-        file.type == "file" and file.media_type != "text/plain"
-        for message in messages
-        for block in message.content
-        for file in (block.files if block.type == "tool_result" else (block,))
-    )
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

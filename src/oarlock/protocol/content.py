@@ -75,6 +75,16 @@ class Message(Struct, frozen=True):
         return "".join(block.text for block in self.content if block.type == "text" or block.type == "tool_result")
 
 
+def files_in(message: Message) -> list[FileBlock]:
+    nested = (block.files if block.type == "tool_result" else (block,) for block in message.content)
+    return [file for group in nested for file in group if file.type == "file"]
+
+
+def media_in(message: Message) -> list[FileBlock]:
+    """Its images and PDFs."""
+    return [file for file in files_in(message) if file.media_type != "text/plain"]
+
+
 class ToolSpec(Struct, frozen=True):
     """A tool as the model sees it."""
 

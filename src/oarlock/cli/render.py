@@ -1,0 +1,117 @@
+"""Showing a run's events: the answer on stdout, and progress on stderr."""
+
+import sys
+import textwrap
+
+from oarlock import Event, Request, Result, encode_event
+from oarlock.cli.terminal import say, say_diff, say_json
+from oarlock.protocol.codec import encode
+
+_MAIN_ARGUMENTS = ("command", "pattern", "file_path")
+_ENDINGS = {
+    "cancelled": "Cancelled.",
+    "refused": "The model refused.",
+    "max_turns": "Stopped at the limit on turns.",
+    "max_budget": "Stopped at the budget.",
+}
+
+
+def short_id(request: Request) -> str:
+    return request.id[:12]
+
+
+def show_request(request: Request, *, err: bool = True) -> None:
+    # Indented, so that a command of several lines cannot pass for our own output.
+    say(textwrap.indent(request.question, "  ", lambda line: True), "yellow", err=err)
+    if request.reason:
+        say(f"  {request.reason}", "dim", err=err)
+    if request.diff:
+        say_diff(request.diff, err=err)
+
+
+def _brief(text: str) -> str:
+    line = " ".join(text[:1000].split())
+    return line if len(line) <= 160 else line[:159] + "…"
+
+
+class Printer:
+    """On a terminal the answer streams. Into a pipe goes only the final text."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.seq = 0
+        self._live = sys.stdout.isatty()
+        self._open_line: str | None = None
+        self._streamed: set[str] = set()
+        self._shown_diffs: set[str | None] = {None}
+
+    def show(self, event: Event) -> None:
+        self.seq = event.seq
+        if self.as_json:
+            say_json(encode_event(event))
+            return
+        match event.type:
+            case "text_delta" if self._live:
+                self._stream("answer", event.text)
+            case "thinking_delta" if self._live:
+                self._stream("thinking", event.text)
+            case "tool_output":
+                self._streamed.add(event.call_id)
+                self._stream(event.call_id, event.text)
+            case "assistant":
+                self.end_line()
+                if not self._live and event.stop_reason == "tool_use" and event.text.strip():
+                    say(event.text.strip())
+            case "tool_started":
+                main = next((event.input[name] for name in _MAIN_ARGUMENTS if name in event.input), None)
+                self._line(f"[{event.name}] {_brief(str(main or encode(event.input).decode()))}", "cyan")
+            case "tool_result" if event.is_error:
+                # Output that was streamed is on the screen already; the last line says what went wrong.
+                text = event.text.rstrip().rpartition("\n")[2] if event.call_id in self._streamed else event.text
+                self._line(f"  {event.name}: {_brief(text)}", "red")
+            case "tool_result" if event.diff and event.diff not in self._shown_diffs:
+                self.end_line()
+                say_diff(event.diff)
+            case "step_retried":
+                self._line(f"Trying again in {event.delay:.1f} s: {event.reason}", "yellow")
+            case "notice":
+                self._line(event.text, "yellow")
+
+    def ask(self, request: Request) -> None:
+        self.end_line()
+        self._shown_diffs.add(request.diff)
+        show_request(request)
+
+    def finish(self, result: Result) -> None:
+        self.end_line()
+        if not self.as_json and not self._live and result.text and result.status not in ("waiting", "error"):
+            say(result.text.removesuffix("\n"), err=False)
+        if result.error:
+            say(f"error: {result.error.message}", "red")
+        elif result.status in _ENDINGS:
+            say(_ENDINGS[result.status], "yellow")
+        if self.as_json:
+            return
+        for request in result.pending:
+            say(f"Waiting for: oarlock answer {short_id(request)} allow|deny")
+            if request.diff not in self._shown_diffs or request.diff is None:
+                show_request(request)
+        usage, cost = result.usage, "unpriced" if result.cost_usd is None else f"${result.cost_usd:.4f}"
+        say(
+            f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}, session {result.session_id}", "dim"
+        )
+
+    def end_line(self) -> None:
+        if self._open_line:
+            say("", err=self._open_line != "answer")
+            self._open_line = None
+
+    def _line(self, text: str, colour: str) -> None:
+        self.end_line()
+        say(text, colour)
+
+    def _stream(self, stream: str, text: str) -> None:
+        if self._open_line != stream:
+            self.end_line()
+        say(text, None if stream == "answer" else "dim", err=stream != "answer", end="")
+        self._open_line = None if text.endswith("\n") else stream

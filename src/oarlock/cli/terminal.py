@@ -1,0 +1,55 @@
+"""Writing to the terminal and reading from it. Text from models and tools is made inert on the way."""
+
+import os
+import re
+import sys
+import termios
+
+import typer
+
+from oarlock.protocol.codec import well_formed
+from oarlock.tools.threads import in_thread
+
+# Control characters but tab and newline, and the marks that reorder text.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], well_formed(text).replace("\r\n", "\n"))
+
+
+def say(text: str, colour: str | None = None, *, err: bool = True, end: str = "\n") -> None:
+    """Print to stderr, or with `err=False` to stdout. The colour "dim" is for what matters less."""
+    text = inert(text)
+    if colour and not os.environ.get("NO_COLOR"):
+        text = typer.style(text, dim=True) if colour == "dim" else typer.style(text, fg=colour)
+    typer.echo(text + end, err=err, nl=False)
+
+
+def say_diff(diff: str, *, err: bool = True) -> None:
+    for line in diff.replace("\r\n", "\n").removesuffix("\n").split("\n"):
+        say(f"  {line}", _DIFF_COLOURS.get(line[:1]), err=err)
+
+
+def say_json(data: bytes) -> None:
+    sys.stdout.buffer.write(data + b"\n")
+    sys.stdout.buffer.flush()
+
+
+async def read_line(prompt: str) -> str | None:
+    """A line typed at the terminal, even when stdin is a pipe. None when there is no terminal, or at Ctrl-D."""
+    try:
+        fd = os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        return None
+    # What was typed before the question was shown is no answer to it.
+    termios.tcflush(fd, termios.TCIFLUSH)
+    say(prompt, end="")
+
+    def read() -> bytes:
+        with open(fd, "rb", buffering=0) as terminal:
+            return terminal.readline()
+
+    line = await in_thread(read)
+    return line.decode(errors="replace").strip() if line else None

@@ -1,0 +1,28 @@
+"""What a guard can say about a tool call."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct
+
+
+class Allow(Struct, frozen=True):
+    """Allow the call, as an allow rule would. A changed `input` is judged again."""
+
+    input: dict[str, Any] | None = None
+
+
+class Deny(Struct, frozen=True):
+    """Refuse the call. The model is told the reason."""
+
+    reason: str = ""
+
+
+class Ask(Struct, frozen=True):
+    """Put the call to a person."""
+
+    reason: str = ""
+
+
+Decision = Allow | Deny | Ask
+CanUseTool = Callable[[str, dict[str, Any]], Decision | bool | Awaitable[Decision | bool | None] | None]

@@ -1,0 +1,88 @@
+"""Acting on a run from outside: answering it, continuing it and cancelling it. Any process may."""
+
+import asyncio
+from contextlib import suppress
+
+from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, SessionBusyError
+from oarlock.protocol.events import CancelRequested, RequestClosed, Result
+from oarlock.protocol.requests import Answer
+from oarlock.runtime.endings import ending
+from oarlock.runtime.host import GRACE, Host
+from oarlock.runtime.journal import Journal
+from oarlock.runtime.options import Options
+from oarlock.runtime.replica import Replica
+from oarlock.runtime.run import Run
+from oarlock.runtime.services import Services
+from oarlock.store import lookups
+
+_ANSWERS = {"allow": Answer("allow"), "deny": Answer("deny"), True: Answer("allow"), False: Answer("deny")}
+
+
+async def answer(
+    services: Services, request_id: str, said: str | bool | Answer, options: Options, only: str | None = None
+) -> Run:
+    given = _ANSWERS.get(said) if isinstance(said, str | bool) else said
+    if not isinstance(given, Answer) or given.decision not in _ANSWERS:
+        raise ConfigError(f"{said!r} does not answer a permission request. Say 'allow' or 'deny'.")
+    store = services.store
+    found = await lookups.find(store, request_id, "request")
+    request, root_id = await lookups.request(store, found.id), found.root_id
+    if only not in (None, root_id):
+        raise NotFoundError(f"Request {request.id} belongs to session {root_id}, not to {only}.")
+    closed = RequestClosed(request.id, given, session_id=request.session_id, run_id=request.run_id)
+    pos = (await store.append(root_id, [closed])).entries[-1][0]
+    # An owner cannot park past an answer, so a session that has one is being continued.
+    if (host := services.local_owner(root_id)) and not host.leaving:
+        return Run(store, root_id, request.run_id, pos, host)
+    try:
+        host = await _take_up(services, root_id, options)
+    except (SessionBusyError, NotFoundError):
+        return Run(store, root_id, request.run_id, pos)
+    except ConfigError as error:
+        if await store.is_owned(root_id):
+            return Run(store, root_id, request.run_id, pos)
+        return Run(store, root_id, request.run_id, pos, blocked=type(error)(f"The answer is stored. {error}"))
+    return Run(store, root_id, request.run_id, pos, host)
+
+
+async def resume(services: Services, root_id: str, options: Options) -> Run:
+    host = await _take_up(services, root_id, options)
+    return Run(services.store, root_id, host.run_id, await host.begun(), host)
+
+
+async def _take_up(services: Services, root_id: str, options: Options) -> Host:
+    host = Host(services, Replica(services.store, root_id), services.parked.get(root_id, {}) | options)
+    await host.begun()
+    return host
+
+
+async def cancel(services: Services, root_id: str, run_id: str | None = None) -> Result | None:
+    """End the session's unfinished run, or only that run if `run_id` is given. None if there was nothing to end."""
+    replica = Replica(services.store, root_id)
+    log = replica.transcript
+    await replica.refresh()
+    run = log.run
+    if not run.unfinished or run_id not in (None, run.id):
+        return None
+    if (host := services.local_owner(root_id)) and host.run_id == run.id:
+        host.cancel()
+        await host.done()
+        await replica.refresh()
+    deadline = asyncio.get_running_loop().time() + 2 * GRACE
+    while run.unfinished:
+        try:
+            with Journal(replica) as journal:
+                await journal.claim()
+                await journal.conclude(lambda: ending(root_id, log, "cancelled") if run.unfinished else [])
+        except SessionBusyError:
+            if asyncio.get_running_loop().time() > deadline:
+                raise OarlockError(
+                    f"The process that owns session {root_id} does not respond. The run will stop when it does."
+                ) from None
+            if not run.cancel_requested:
+                with suppress(NotFoundError):
+                    await services.store.append(root_id, [CancelRequested(session_id=root_id, run_id=run.id)])
+            await asyncio.sleep(0.05)
+            await replica.refresh()
+    services.parked.pop(root_id, None)
+    return run.result

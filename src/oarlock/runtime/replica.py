@@ -1,0 +1,92 @@
+"""A process's folded copy of a log, and a cursor that follows one."""
+
+import asyncio
+from collections import deque
+
+import msgspec
+
+from oarlock.protocol.codec import decode_event
+from oarlock.protocol.errors import StoreError
+from oarlock.protocol.events import Event
+from oarlock.protocol.fold import Transcript
+from oarlock.store.log import PAGE, Entry, Store
+
+
+class Signal:
+    """Wakes those who are waiting now."""
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def wait(self) -> asyncio.Future[None]:
+        self._waiters.append(asyncio.get_running_loop().create_future())
+        return self._waiters[-1]
+
+    def fire(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+
+def decoded(root_id: str, entry: Entry) -> Event:
+    try:
+        return decode_event(entry[1])
+    except msgspec.DecodeError as error:
+        raise StoreError(f"Entry {entry[0]} of session {root_id} is damaged: {error}") from error
+
+
+class Replica:
+    """It folds the stored bytes, never a runner's objects, so that it equals what a later process would load."""
+
+    def __init__(self, store: Store, root_id: str) -> None:
+        self.store = store
+        self.root_id = root_id
+        self.pos = 0
+        self.answers = 0
+        self.transcript = Transcript()
+
+    def apply(self, entries: list[Entry]) -> list[Entry]:
+        """Returns the entries that were new."""
+        new = [entry for entry in entries if entry[0] > self.pos]
+        for entry in new:
+            event = decoded(self.root_id, entry)
+            self.transcript.apply(event)
+            self.answers += event.type == "request_closed"
+            self.pos = entry[0]
+        return new
+
+    async def refresh(self) -> None:
+        while True:
+            entries = await self.store.read(self.root_id, self.pos)
+            self.apply(entries)
+            if len(entries) < PAGE:
+                return
+
+
+class Cursor:
+    """Reads a log from a position, and then waits for more, whichever process writes it."""
+
+    def __init__(self, store: Store, root_id: str, after: int) -> None:
+        self.store = store
+        self.root_id = root_id
+        self.pos = after
+        self.unread: deque[Entry] = deque()
+
+    async def next(self) -> Event:
+        while not self.unread:
+            self.unread.extend(await self.fetch())
+        entry = self.unread.popleft()
+        self.pos = entry[0]
+        return decoded(self.root_id, entry)
+
+    async def fetch(self) -> list[Entry]:
+        grew = asyncio.Event()
+        watch = self.store.watch(self.root_id, grew.set)
+        try:
+            entries = await self.store.read(self.root_id, self.pos)
+            if not entries:
+                await grew.wait()
+            return entries
+        finally:
+            self.store.unwatch(watch)

@@ -1,0 +1,92 @@
+"""The Runtime: one store, and every operation on it."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from typing import Self, Unpack
+
+from oarlock.protocol.events import Event, Result
+from oarlock.protocol.requests import Answer, Request
+from oarlock.runtime import inbox
+from oarlock.runtime.options import Options, StrPath, checked_options
+from oarlock.runtime.replica import decoded
+from oarlock.runtime.run import Run
+from oarlock.runtime.services import Services
+from oarlock.runtime.session import Session
+from oarlock.store import lookups
+from oarlock.tools.threads import in_thread
+
+
+class Runtime:
+    """Owns a store and hosts runs on it. Wherever it takes an id, the first eight characters or more will do.
+
+    `store` is `sqlite:///path` or `memory`; by default OARLOCK_STORE, or a file in OARLOCK_HOME. `host_id` names
+    this machine to the sessions that work on its files; by default OARLOCK_HOST, or the host name.
+    """
+
+    def __init__(self, store: str | None = None, *, host_id: str | None = None) -> None:
+        self._services = Services(store, host_id)
+        self._store = self._services.store
+        self.tools = self._services.tools
+
+    async def open(self, *, resume: str | None = None, **options: Unpack[Options]) -> Session:
+        """A new session, or a stored one."""
+        if resume is not None:
+            resume = (await lookups.find(self._store, resume, "session")).id
+        return Session(self._services, checked_options(options), resume)
+
+    async def latest_session(self, cwd: StrPath = ".") -> str | None:
+        """The id of the session that last worked in a folder."""
+        return await lookups.latest_session(self._store, os.path.realpath(cwd))
+
+    async def events(self, session_id: str) -> AsyncIterator[Event]:
+        """Replay a session's log."""
+        root_id, pos = (await lookups.find(self._store, session_id, "session")).root_id, 0
+        while entries := await self._store.read(root_id, pos):
+            for entry in entries:
+                yield decoded(root_id, entry)
+            pos = entries[-1][0]
+
+    async def pending(self) -> list[Request]:
+        """The inbox: every open request, oldest first."""
+        return await lookups.open_requests(self._store)
+
+    async def answer(self, request_id: str, answer: str | bool | Answer, **options: Unpack[Options]) -> Run:
+        """Commit "allow", "deny" or an `Answer`, and continue the run. `options` bring the code that it needs."""
+        return await inbox.answer(self._services, request_id, answer, checked_options(options))
+
+    async def resume(self, id: str, **options: Unpack[Options]) -> Run:
+        """Continue a session's unfinished run: one that was answered elsewhere, or whose process is gone."""
+        found = await lookups.find(self._store, id, "session", "run")
+        return await inbox.resume(self._services, found.root_id, checked_options(options))
+
+    async def cancel(self, id: str) -> Result | None:
+        """End the run that a run, session or request id names, wherever it is. None if it had already ended."""
+        found = await lookups.find(self._store, id, "session", "run", "request")
+        run_id = found.id if found.kind == "run" else None
+        if found.kind == "request":
+            run_id = (await lookups.request(self._store, found.id)).run_id
+        return await inbox.cancel(self._services, found.root_id, run_id)
+
+    async def close(self, drain: float = 10.0) -> None:
+        """Give active runs `drain` seconds to finish, and leave the rest resumable."""
+        self._services.closed = True
+        hosts = [host for host in self._services.hosts if host.task.get_loop() is asyncio.get_running_loop()]
+        tasks = [host.task for host in hosts]
+        for host in hosts:
+            host.read_to(None)
+        try:
+            if tasks:
+                await asyncio.wait(tasks, timeout=drain)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._services.pool.close()
+            await in_thread(self._store.db.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *exc: object) -> None:
+        await (self.close(0) if kind in (asyncio.CancelledError, KeyboardInterrupt) else self.close())

@@ -1,0 +1,54 @@
+"""What the sessions of one runtime share."""
+
+import asyncio
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from oarlock.models.config import ModelsConfig
+from oarlock.models.http import ConnectionPool
+from oarlock.protocol.errors import ConfigError
+from oarlock.runtime.options import Options
+from oarlock.runtime.registry import ToolRegistry
+from oarlock.store import location
+from oarlock.store.log import Store
+
+if TYPE_CHECKING:
+    from oarlock.runtime.host import Host
+
+
+class Services:
+    def __init__(self, store: str | None, host_id: str | None) -> None:
+        self.home = location.home()
+        self.store = Store(location.database_path(store))
+        self.host_id = host_id or os.environ.get("OARLOCK_HOST") or os.uname().nodename
+        self.pool = ConnectionPool()
+        self.tools = ToolRegistry()
+        self.closed = False
+        self.hosts: set[Host] = set()
+        #: By session: the host that holds its lease.
+        self.owners: dict[str, Host] = {}
+        #: By session: the options of a run that parked here, whose code an answer will need.
+        self.parked: dict[str, Options] = {}
+
+    def local_owner(self, root_id: str) -> "Host | None":
+        host = self.owners.get(root_id)
+        return host if host and host.task.get_loop() is asyncio.get_running_loop() else None
+
+    @cached_property
+    def config(self) -> ModelsConfig:
+        path = self.home / "config.toml"
+        try:
+            return msgspec.toml.decode(path.read_text("utf-8-sig"), type=ModelsConfig)
+        except (FileNotFoundError, NotADirectoryError):
+            return ModelsConfig()
+        except (OSError, UnicodeDecodeError, RecursionError, msgspec.DecodeError) as error:
+            raise ConfigError(f"Cannot read {path}: {error}") from error
+
+    @cached_property
+    def private_paths(self) -> tuple[str, ...]:
+        databases = filter(None, (self.store.path, self.home / "oarlock.db"))
+        paths = [f"{path}{suffix}" for path in databases for suffix in ("", "-wal", "-shm", "-journal", "-owners")]
+        return tuple(path.casefold() for path in paths)

@@ -1,0 +1,30 @@
+"""Where Oarlock's data is."""
+
+import os
+from pathlib import Path
+
+from oarlock.protocol.errors import ConfigError
+
+
+def home() -> Path:
+    if given := os.environ.get("OARLOCK_HOME"):
+        return Path(given).expanduser().resolve()
+    from platformdirs import user_data_path
+
+    return user_data_path("oarlock").resolve()
+
+
+def database_path(store: str | None) -> Path | None:
+    """The SQLite file that a `store` option names, or None for `memory`."""
+    store = store or os.environ.get("OARLOCK_STORE")
+    if not store:
+        return home() / "oarlock.db"
+    if store in ("memory", "sqlite:///:memory:"):
+        return None
+    if isinstance(store, str) and store.startswith("sqlite:///") and (path := store.removeprefix("sqlite:///")):
+        return Path(path).expanduser().resolve()
+    # The rest of a URL may hold a password.
+    scheme, slashes, _ = str(store).partition("://")
+    raise ConfigError(
+        f"Unknown store {scheme + slashes!r}. Use sqlite:///relative.db, sqlite:////absolute/path.db or memory."
+    )

@@ -1,0 +1,85 @@
+"""The schema, as numbered migrations. A released one is never edited."""
+
+import sqlite3
+
+from oarlock.protocol.errors import StoreError
+
+#: "OARL", so that another program's database is never mistaken for ours.
+APPLICATION_ID = 0x4F41524C
+
+MIGRATIONS = (
+    # 1
+    """
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY,
+        root_id TEXT NOT NULL,
+        seq BIGINT NOT NULL DEFAULT 0,
+        pos BIGINT NOT NULL DEFAULT 0,
+        epoch BIGINT NOT NULL DEFAULT 0,
+        owner TEXT,
+        run_id TEXT,
+        cwd TEXT,
+        created_at DOUBLE PRECISION NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL
+    );
+    CREATE INDEX sessions_by_cwd ON sessions (cwd);
+
+    CREATE TABLE events (
+        root_id TEXT NOT NULL,
+        pos BIGINT NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (root_id, pos)
+    );
+
+    CREATE TABLE runs (
+        id TEXT PRIMARY KEY,
+        session_id TEXT NOT NULL,
+        status TEXT NOT NULL,
+        started_at DOUBLE PRECISION NOT NULL,
+        ended_at DOUBLE PRECISION,
+        input_tokens BIGINT NOT NULL DEFAULT 0,
+        output_tokens BIGINT NOT NULL DEFAULT 0,
+        cost_nanodollars BIGINT
+    );
+
+    CREATE TABLE requests (
+        id TEXT PRIMARY KEY,
+        session_id TEXT NOT NULL,
+        opened_at DOUBLE PRECISION NOT NULL,
+        closed_at DOUBLE PRECISION,
+        data BLOB NOT NULL
+    );
+    CREATE INDEX open_requests ON requests (opened_at, id) WHERE closed_at IS NULL;
+
+    CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE blob_uses (
+        root_id TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (root_id, digest)
+    )
+    """,
+)
+
+
+def version_of(db: sqlite3.Connection, name: str) -> int:
+    """The schema's version; 0 for an empty database. One that is not ours to write is refused."""
+    owner, version, tables = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != APPLICATION_ID and tables:
+        raise StoreError(f"{name} is another program's database. Give Oarlock a file of its own.")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{name} has format {version}, and this Oarlock knows formats up to {len(MIGRATIONS)}. Upgrade Oarlock."
+        )
+    return int(version)
+
+
+def migrate(db: sqlite3.Connection, name: str) -> None:
+    """Bring the schema up to date. The caller holds the write lock, so only one process does it."""
+    for script in MIGRATIONS[version_of(db, name) :]:
+        for statement in script.split(";"):
+            db.execute(statement)
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

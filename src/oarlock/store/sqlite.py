@@ -1,0 +1,225 @@
+"""One SQLite connection on a thread of its own, committing whatever is queued as one transaction."""
+
+import asyncio
+import atexit
+import os
+import queue
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from oarlock.protocol.errors import StoreError
+from oarlock.store.migrations import MIGRATIONS, migrate, version_of
+from oarlock.store.presence import Presence
+
+T = TypeVar("T")
+
+LOCK_WAIT = 30.0
+POLL_INTERVAL = 0.1
+IDLE_AFTER = 5.0
+MAX_BATCH = 500
+
+_ADVICE = {
+    "SQLITE_BUSY": f"Another program has kept it locked for {LOCK_WAIT:.0f} s.",
+    "SQLITE_FULL": "Free some disk space.",
+    "SQLITE_CORRUPT": "Restore it from a backup, or recover it with sqlite3's .recover.",
+}
+
+
+class _Job(NamedTuple):
+    work: Callable[[sqlite3.Connection], Any]
+    writes: bool
+    future: asyncio.Future[Any] | None
+
+
+class Database:
+    """Belongs to no event loop. The thread starts on first use, and ends when it has been idle for a while.
+
+    `tick` is called on the thread every POLL_INTERVAL, and returns whether the store is still in use.
+    """
+
+    def __init__(self, path: Path | None, tick: Callable[[sqlite3.Connection], bool]) -> None:
+        self.name = f"The store {path or 'in memory'}"
+        self._path = path
+        self._tick = tick
+        self._db: sqlite3.Connection | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.presence = Presence(self._path and Path(f"{self._path}-owners"))
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def run(self, work: Callable[[sqlite3.Connection], T], *, writes: bool = False) -> asyncio.Future[T]:
+        """Jobs run in order. One that writes may be run twice, and is done only once it is on disk."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._submit(_Job(work, writes, future))
+        return future
+
+    def run_unattended(self, work: Callable[[sqlite3.Connection], Any]) -> None:
+        self._submit(_Job(work, True, None))
+
+    def _submit(self, job: _Job) -> None:
+        with self._lock:
+            self._jobs.put(job)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="oarlock-store", daemon=True)
+                self._thread.start()
+                _awake.add(self)
+
+    def sleep(self) -> None:
+        """Finish what is queued and close the file. This blocks."""
+        with self._lock:
+            if thread := self._thread:
+                self._jobs.put(None)
+        if thread:
+            thread.join(LOCK_WAIT)
+
+    def close(self) -> None:
+        self.sleep()
+        if self._db and self._path is None:
+            self._db.close()
+            self._db = None
+
+    def _serve(self) -> None:
+        last_used = last_tick = time.monotonic()
+        leaving = False
+        while True:
+            jobs = self._take()
+            now = time.monotonic()
+            if jobs:
+                last_used, leaving = now, leaving or None in jobs
+                self._run_batch([job for job in jobs if job])
+            if self._db and now - last_tick >= POLL_INTERVAL:
+                last_tick = now
+                with suppress(sqlite3.Error):
+                    last_used = now if self._tick(self._db) else last_used
+            if leaving or now - last_used > IDLE_AFTER:
+                with self._lock:
+                    if self._jobs.empty():
+                        self._let_go()
+                        return
+
+    def _take(self) -> list[_Job | None]:
+        jobs = []
+        with suppress(queue.Empty):
+            jobs.append(self._jobs.get(timeout=POLL_INTERVAL))
+            while len(jobs) < MAX_BATCH and not self._jobs.empty():
+                jobs.append(self._jobs.get())
+        return jobs
+
+    def _let_go(self) -> None:
+        self._thread = None
+        if self._db and self._path:
+            self._db.close()
+            self._db = None
+        with suppress(OSError):
+            self.presence.withdraw()
+
+    def _run_batch(self, jobs: list[_Job]) -> None:
+        outcomes: list[tuple[Any, Exception | None]]
+        try:
+            outcomes = [(value, None) for value in self._transact(jobs)]
+        except (sqlite3.OperationalError, OSError) as error:
+            outcomes = [(None, self._explain(error)) for _ in jobs]
+        except Exception as error:
+            if len(jobs) > 1:
+                # One job's refusal must not fail its neighbours.
+                for job in jobs:
+                    self._run_batch([job])
+                return
+            outcomes = [(None, self._explain(error) if isinstance(error, sqlite3.Error) else error)]
+        by_loop: dict[asyncio.AbstractEventLoop, list[Any]] = {}
+        for job, outcome in zip(jobs, outcomes, strict=False):
+            if job.future is not None:
+                by_loop.setdefault(job.future.get_loop(), []).append((job.future, *outcome))
+        for loop, done in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_deliver, done)
+
+    def _transact(self, jobs: list[_Job]) -> list[Any]:
+        if not jobs:
+            return []
+        db = self._db = self._db or self._connect()
+        with db:
+            db.execute("BEGIN IMMEDIATE" if any(job.writes for job in jobs) else "BEGIN")
+            return [job.work(db) for job in jobs]
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._path:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _creating, suppress(FileExistsError):
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+        db = sqlite3.connect(self._path or ":memory:", LOCK_WAIT, isolation_level=None, check_same_thread=False)
+        try:
+            version = version_of(db, self.name)
+            _use_wal(db)
+            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA fullfsync = ON")
+            if version < len(MIGRATIONS):
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    migrate(db, self.name)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _explain(self, error: Exception) -> StoreError:
+        advice = _ADVICE.get(
+            getattr(error, "sqlite_errorname", ""), "Check that place, or name another in OARLOCK_STORE or `store`."
+        )
+        return StoreError(f"{self.name} cannot be used: {getattr(error, 'strerror', None) or error}. {advice}")
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    # SQLite does not wait for the lock that this switch needs, and processes may start together.
+    deadline = time.monotonic() + LOCK_WAIT
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _deliver(done: list[tuple[asyncio.Future[Any], Any, Exception | None]]) -> None:
+    for future, value, error in done:
+        if future.cancelled():
+            continue
+        if error:
+            future.set_exception(error)
+        else:
+            future.set_result(value)
+
+
+# Closing any descriptor of a file drops the whole process's POSIX locks on it.
+_creating = threading.Lock()
+_awake: weakref.WeakSet[Database] = weakref.WeakSet()
+_inherited: list[sqlite3.Connection | None] = []
+
+
+@atexit.register
+def _close_all() -> None:
+    for database in list(_awake):
+        database.close()
+
+
+def _after_fork() -> None:
+    for database in _awake:
+        database.presence.disown()
+        database._reset()
+        # SQLite forbids both using and closing a connection that came through a fork.
+        _inherited.append(database._db)
+        database._db = None
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,117 @@
+"""Anthropic Messages, as a server."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from oarlock.models.calls import parse_call, wire_name
+from oarlock.models.failures import STATUS_OF_TYPE
+from oarlock.protocol.content import (
+    Block,
+    Message,
+    OpaqueBlock,
+    TextBlock,
+    ThinkingBlock,
+    ToolCallBlock,
+    ToolResultBlock,
+    Usage,
+    text_of,
+)
+from oarlock.testing.script import Turn, words
+from oarlock.testing.wires.common import Json, check_tools, event, file_block, halves, require, signature
+
+CONTEXT_FULL = "prompt is too long: {used} tokens > {limit} maximum"
+
+
+def read(body: Json) -> tuple[str, list[str], list[Message]]:
+    require(isinstance(body.get("max_tokens"), int), "max_tokens: Field required")
+    require(json.dumps(body).count('"cache_control": {') <= 4, "At most 4 blocks may have cache_control")
+    messages = []
+    for entry in body["messages"]:
+        blocks = _blocks(entry["content"])
+        require(blocks, "messages: content must not be empty")
+        require(blocks[-1].type != "thinking", "messages: the final block cannot be thinking")
+        results = [block for block in blocks if block.type == "tool_result"]
+        require(blocks[: len(results)] == results, "messages: tool_result blocks must come first")
+        if results:
+            messages.append(Message("tool", tuple(results)))
+        if entry["role"] == "assistant":
+            messages.append(Message("assistant", tuple(blocks)))
+        elif rest := blocks[len(results) :]:
+            messages.append(Message("user", tuple(rest)))
+    tools = [(tool["name"], tool.get("input_schema", {"type": "object"})) for tool in body.get("tools", ())]
+    return text_of(_blocks(body.get("system") or [])), check_tools(tools), messages
+
+
+def _blocks(content: Any) -> list[Block]:
+    return [_block(part) for part in ([{"type": "text", "text": content}] if isinstance(content, str) else content)]
+
+
+def _block(part: Json) -> Block:
+    match part["type"]:
+        case "text":
+            require(part["text"].strip(), "text content blocks must contain non-whitespace text")
+            return TextBlock(part["text"])
+        case "thinking":
+            require(part.get("signature") == signature(part["thinking"]), "Invalid `signature` in `thinking` block")
+            return ThinkingBlock(part["thinking"])
+        case "tool_use":
+            require(isinstance(part["input"], dict), "tool_use.input must be an object")
+            return ToolCallBlock(part["id"], part["name"], part["input"])
+        case "tool_result":
+            inner = _blocks(part.get("content") or [])
+            files = tuple(block for block in inner if block.type == "file")
+            return ToolResultBlock(part["tool_use_id"], text_of(inner), files, part.get("is_error", False))
+        case "image" | "document":
+            return file_block(part.get("title", ""), part["source"]["media_type"], part["source"]["data"])
+    return OpaqueBlock("anthropic", part)
+
+
+def _content(turn: Turn) -> Iterator[tuple[Json, Json, list[Json]]]:
+    """Each block: as it starts, what it gains by its end, and its deltas."""
+    if turn.thinking:
+        signed = {"signature": signature(turn.thinking)}
+        deltas = [{"type": "thinking_delta", "thinking": word} for word in words(turn.thinking)]
+        start = {"type": "thinking", "thinking": "", "signature": ""}
+        yield start, {"thinking": turn.thinking, **signed}, [*deltas, {"type": "signature_delta", **signed}]
+    if turn.text:
+        deltas = [{"type": "text_delta", "text": word} for word in words(turn.text)]
+        yield {"type": "text", "text": ""}, {"text": turn.text}, deltas
+    for call in turn.calls:
+        deltas = [{"type": "input_json_delta", "partial_json": part} for part in halves(call.arguments)]
+        use: Json = {"type": "tool_use", "id": call.id, "name": wire_name(call.name), "input": {}}
+        yield use, {"input": parse_call("", "", call.arguments).input}, deltas
+
+
+def whole(turn: Turn, model: str) -> Json:
+    used = turn.usage or Usage()
+    usage = {
+        "input_tokens": used.input_tokens - used.cache_read_tokens - used.cache_write_tokens,
+        "cache_read_input_tokens": used.cache_read_tokens,
+        "cache_creation_input_tokens": used.cache_write_tokens,
+        "output_tokens": used.output_tokens,
+    }
+    head = {"id": "msg_scripted", "type": "message", "role": "assistant", "model": model, "stop_sequence": None}
+    content = [start | gained for start, gained, _ in _content(turn)]
+    return {**head, "content": content, "stop_reason": turn.stop_reason, "usage": usage}
+
+
+def opening(turn: Turn, model: str) -> Iterator[bytes]:
+    message: Json = whole(turn, model) | {"content": [], "stop_reason": None}
+    message["usage"]["output_tokens"] = 1
+    yield event({"type": "message_start", "message": message}) + event({"type": "ping"})
+    for index, (start, _, deltas) in enumerate(_content(turn)):
+        yield event({"type": "content_block_start", "index": index, "content_block": start})
+        yield from (event({"type": "content_block_delta", "index": index, "delta": delta}) for delta in deltas)
+        yield event({"type": "content_block_stop", "index": index})
+
+
+def closing(turn: Turn, model: str) -> Iterator[bytes]:
+    delta = {"stop_reason": turn.stop_reason, "stop_sequence": None}
+    usage = {"output_tokens": (turn.usage or Usage()).output_tokens}
+    yield event({"type": "message_delta", "delta": delta, "usage": usage}) + event({"type": "message_stop"})
+
+
+def error(status: int, message: str) -> Json:
+    kind = next((kind for kind, code in STATUS_OF_TYPE.items() if code == status), "api_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}

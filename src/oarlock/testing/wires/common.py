@@ -1,0 +1,91 @@
+"""What every provider checks, and what the server needs of a wire format."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from oarlock.models.calls import VALID_NAME
+from oarlock.protocol.content import FileBlock, Message
+from oarlock.testing.script import Turn
+
+Json = dict[str, Any]
+
+
+class BadRequest(Exception):
+    pass
+
+
+class ServerWire(Protocol):
+    CONTEXT_FULL: str
+
+    def read(self, body: Json) -> tuple[str, list[str], list[Message]]:
+        """The system prompt, tool names and messages. Raises BadRequest."""
+
+    def opening(self, turn: Turn, model: str) -> Iterator[bytes]:
+        """The events of a turn, up to the end of its content."""
+
+    def closing(self, turn: Turn, model: str) -> Iterator[bytes]: ...
+
+    def whole(self, turn: Turn, model: str) -> Json: ...
+
+    def error(self, status: int, message: str) -> Json: ...
+
+
+def event(data: Json) -> bytes:
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise BadRequest(message)
+
+
+def signature(thinking: str) -> str:
+    return hashlib.sha256(thinking.encode(errors="replace")).hexdigest()[:24]
+
+
+def file_block(name: str, media_type: str, encoded: str) -> FileBlock:
+    data = base64.b64decode(encoded, validate=True)
+    return FileBlock(name, media_type, hashlib.sha256(data).hexdigest(), len(data))
+
+
+def file_in_url(name: str, url: str) -> FileBlock:
+    media_type, _, encoded = url.removeprefix("data:").partition(";base64,")
+    return file_block(name, media_type, encoded)
+
+
+def halves(text: str) -> list[str]:
+    return [text[: len(text) // 2], text[len(text) // 2 :]]
+
+
+def check_tools(tools: Sequence[tuple[str, Json]]) -> list[str]:
+    names = [name for name, _ in tools]
+    require(len(set(names)) == len(names), "tools: names must be unique")
+    for name, schema in tools:
+        require(VALID_NAME.fullmatch(name), f"tools: {name!r} does not match {VALID_NAME.pattern}")
+        require(schema.get("type") == "object", f"tools: the schema of {name} must be of type object")
+        require(not schema.keys() & {"oneOf", "anyOf", "allOf"}, f"tools: {name} has a combinator at the top level")
+    return names
+
+
+def check_pairing(messages: Sequence[Message]) -> None:
+    require(messages and messages[0].role == "user", "messages: the first must be the user's")
+    seen: set[str] = set()
+    unanswered: list[str] = []
+    for number, message in enumerate(messages):
+        answered = [block.call_id for block in message.content if block.type == "tool_result"]
+        require(
+            sorted(answered) == sorted(unanswered), f"messages.{number}: calls {unanswered} have results {answered}"
+        )
+        unanswered = []
+        for block in message.content:
+            if block.type == "tool_call":
+                require(VALID_NAME.fullmatch(block.id), f"messages.{number}: {block.id!r} is not a valid call id")
+                require(VALID_NAME.fullmatch(block.name), f"messages.{number}: {block.name!r} is not a valid name")
+                require(block.id not in seen, f"messages.{number}: the call id {block.id} is used twice")
+                seen.add(block.id)
+                unanswered.append(block.id)
+    require(not unanswered, f"messages: calls {unanswered} have no results")

@@ -1,0 +1,148 @@
+"""The SQLite store: shared between processes, and clear about what is wrong with it."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from oarlock import Runtime, StoreError, create_agent, encode_event, fold
+from oarlock.testing import ScriptedModel
+from tests.support import finished, python, replay, started, until
+
+
+def database():
+    return Path(os.environ["OARLOCK_HOME"], "oarlock.db")
+
+
+def sql(statement, *values, path=None):
+    with closing(sqlite3.connect(path or database())) as db, db:
+        return db.execute(statement, values).fetchall()
+
+
+async def chat(store=None):
+    async with Runtime(store) as rt:
+        return await (await rt.open(model=ScriptedModel(["Hello."]))).prompt("Hi")
+
+
+async def test_processes_that_start_together_share_one_new_database():
+    script = """
+        import asyncio, oarlock
+        from oarlock.testing import Call, ScriptedModel
+
+        async def one():
+            model = ScriptedModel([*(Call("echo", n=n) for n in range(5)), "Done."])
+            return await oarlock.create_agent(model=model, tools=[oarlock.tool(name="echo")(lambda n: n)]).prompt("Go")
+
+        async def main():
+            print(*(result.session_id for result in await asyncio.gather(*(one() for _ in range(5)))))
+
+        asyncio.run(main())
+    """
+    processes = [started(python(script)) for _ in range(4)]
+    ids = [id for process in processes for id in process.communicate()[0].split()]
+    assert len(ids) == 20
+    for id in ids:
+        events = await replay(id)
+        assert [event.seq for event in events] == list(range(1, 23))
+        assert events[-1].status == "success"
+
+
+async def test_a_store_that_cannot_be_written_is_named(work):
+    (work / "file").touch()
+    for path in ("file/log.db", "."):
+        with pytest.raises(StoreError, match=f"{work}.* cannot be used"):
+            await chat(f"sqlite:///{path}")
+
+
+async def test_files_that_are_not_our_database_are_left_alone(work):
+    (work / "notes.db").write_text("These are my notes.\n" * 100)
+    sql("CREATE TABLE users (name)", path="app.db")
+    for name, problem in (("notes.db", "not a database"), ("app.db", "another program's database")):
+        before = (work / name).read_bytes()
+        with pytest.raises(StoreError, match=problem):
+            await chat(f"sqlite:///{name}")
+        assert (work / name).read_bytes() == before
+
+
+async def test_a_database_from_a_newer_version_is_refused():
+    await chat()
+    sql("PRAGMA user_version = 99")
+    with pytest.raises(StoreError, match=r"format 99.*Upgrade Oarlock"):
+        await chat()
+
+
+async def test_a_locked_database_is_waited_for_and_then_named(monkeypatch):
+    await chat()
+    with closing(sqlite3.connect(database())) as other:
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.1, other.rollback)
+        await chat()
+        monkeypatch.setattr("oarlock.store.sqlite.LOCK_WAIT", 0.5)
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="locked"):
+            await chat()
+
+
+async def test_a_disk_that_fills_stops_the_run_and_keeps_what_was_committed():
+    script = """
+        import resource, signal, oarlock
+        from oarlock.testing import Call, ScriptedModel
+
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+        big = oarlock.tool(name="big")(lambda n: "x" * 20_000)
+        agent = oarlock.create_agent(model=ScriptedModel([Call("big", n=n) for n in range(99)]), tools=[big])
+        try:
+            oarlock.run_sync(agent.prompt("Go"))
+        except oarlock.StoreError:
+            print(agent.id)
+    """
+    done = finished(python(script))
+    agent = create_agent(resume=done.stdout.strip(), model=ScriptedModel(["Fine."]), tools=[])
+    assert len(await agent.messages()) > 3
+    assert (await agent.prompt("Next")).text == "Fine."
+
+
+async def test_an_event_of_a_later_version_passes_through():
+    result = await chat()
+    raw = b'{"type":"rainbow","hue":1,"seq":%d,"session_id":"%s","run_id":"","ts":1.0}' % (
+        result.seq + 1,
+        result.session_id.encode(),
+    )
+    sql("INSERT INTO events VALUES (?, ?, ?)", result.session_id, result.seq + 1, raw)
+    events = await replay(result.session_id)
+    assert (events[-1].type, encode_event(events[-1])) == ("unknown", raw)
+    assert [message.text for message in fold(events).messages] == ["Hi", "Hello."]
+
+
+async def test_an_idle_store_lets_go_of_its_thread_and_file(monkeypatch):
+    monkeypatch.setattr("oarlock.store.sqlite.IDLE_AFTER", 0.05)
+    agent = create_agent(model=ScriptedModel(["a", "b"]))
+    await agent.prompt("1")
+    await until(lambda: not any(thread.name == "oarlock-store" for thread in threading.enumerate()))
+    assert not Path(f"{database()}-wal").exists()
+    assert (await agent.prompt("2")).text == "b"
+
+
+def test_a_forked_child_gets_a_store_of_its_own():
+    script = """
+        import os, warnings, oarlock
+        from oarlock.testing import ScriptedModel
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def chat(text):
+            print(oarlock.run_sync(oarlock.query("Go", model=ScriptedModel([text]))).text, flush=True)
+
+        chat("parent")
+        if os.fork() == 0:
+            chat("child")
+            os._exit(0)
+        os.wait()
+        chat("parent")
+    """
+    assert finished(python(script)).stdout.split() == ["parent", "child", "parent"]
+    assert sql("SELECT count(*) FROM runs WHERE status = 'success'") == [(3,)]
