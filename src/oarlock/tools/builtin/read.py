@@ -119,6 +119,8 @@ def _page(file: BinaryIO, args: ReadArguments, stop: Stop) -> str:
         return "[The file is empty.]"
     if garbled:
         notes.append("[Bytes that are not UTF-8 are shown as \ufffd. Edit keeps them; leave them out of old_string.]")
+    if any("\r" in line for line in lines):
+        notes.append("[Some lines hold a lone carriage return (\\r), which is not counted as a line break.]")
     if more:
         notes.append(f"[Lines {first}-{first + len(lines) - 1} shown. Go on with offset={first + len(lines)}.]")
     return "\n".join(lines + notes)

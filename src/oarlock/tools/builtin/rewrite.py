@@ -1,5 +1,7 @@
 """A file's new bytes, from text that a model wrote without seeing its BOM, line endings or stray bytes."""
 
+import unicodedata
+
 from oarlock.protocol.errors import ToolError
 from oarlock.tools.builtin.diff import common_runs
 from oarlock.tools.files import BOM, why_not_text
@@ -95,7 +97,15 @@ def _why_not_found(text: bytes, old: bytes) -> str:
     squeezed, wanted = text.translate(None, b" \t\r"), old.translate(None, b" \t\r").strip()
     if wanted and (at := squeezed.find(wanted)) >= 0:
         return f"The text at line {squeezed.count(LF, 0, at) + 1} differs only in spaces or tabs; copy it exactly."
+    if old in text.replace(b"\r", LF):
+        return "The file breaks those lines with lone carriage returns (\\r). Match within one line, or use \\r."
+    if _folded(old) in _folded(text):
+        return "The file has look-alike characters there, such as no-break spaces or combining accents."
     return "Read the file, and copy the text exactly as it is now."
+
+
+def _folded(data: bytes) -> str:
+    return unicodedata.normalize("NFKC", data.decode(errors="replace"))
 
 
 def _split_bom(data: bytes) -> tuple[bytes, bytes]:

@@ -28,7 +28,10 @@ def _compile(patterns: Sequence[str]) -> Callable[[str], bool]:
     if not patterns:
         return lambda _: False
     match = regex.compile("|".join(glob.translate(patterns, flags=_FLAGS, limit=1000 + len(patterns))[0])).match
-    return lambda path: match(path, timeout=_MATCH_SECONDS) is not None
+    # Looking for the longest literal part first rules most paths out cheaply.
+    simple = len(patterns) == 1 and not set(patterns[0]) & set("[{\\")
+    literal = max(regex.split("[*?/]", patterns[0]), key=len) if simple else ""
+    return lambda path: literal in path and match(path, timeout=_MATCH_SECONDS) is not None
 
 
 @lru_cache(256)

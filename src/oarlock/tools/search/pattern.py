@@ -52,6 +52,8 @@ def compile_pattern(source: str, ignore_case: bool) -> Pattern:
         skims = skims and (token == "\\S" or not inverted)
         ours.append(token)
         translated = _translate(kind, token)
+        if token in ("^", "\\b") and "$" in ours:  # ripgrep may be past a carriage return that Python never sees.
+            translated = f"(?:{token}|$)"
         theirs.append(_OR_STRAY_BYTE.format(translated) if translated and (inverted or token == ".") else translated)
     if nested * largest > MAX_REPEATS:
         raise invalid(f"`pattern` repeats something more than {MAX_REPEATS} times")

@@ -1,0 +1,87 @@
+"""Glob and Grep give the same results with the real ripgrep and without it, over generated trees."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from oarlock.tools.search import ripgrep
+from tests.tools.driver import Driver
+
+RIPGREP = Path(__file__).parents[2] / ".cache/real/ripgrep/bin/rg"
+FOLDERS = ["src", "lib", "build", ".hid", "a b", "é", "-x", "src.d", ".git"]
+NAMES = ["a.py", "b.py", "c.log", "A.PY", ".env", "build", "x y.md", "-n", "ü.ts", "a\nb", "[a]", "a:1", "#c", "\udcff"]
+RULES = [
+    *["*.log", "*.py", "build", "build/", "/build", "/a.py", "src/*.py", "src/**", "**/lib", "lib/**/b.py", "*", "*/"],
+    *[
+        "src/lib/",
+        ".*",
+        "[ab].py",
+        "?.log",
+        "a b",
+        "é/",
+        "*.{md,ts}",
+        "\\#c",
+        "#c",
+        "\\[a\\]",
+        "c.log  ",
+        "src/*",
+        "[",
+        "",
+    ],
+]
+WORDS = [b"foo", b"Foo", b"bar", b" ", b"\t", b"12", b"(", b"{e}", b"<a>", b"/", b"-", "été".encode(), "É".encode()]
+WORDS += [b"\xe9", b"\xe2\x82", b"\r", b"\n", b"\n", b"\n", b"\r\n", b"\r\n", "\u2028".encode(), "٣".encode()]
+ATOMS = ["foo", "bar", "é", "É", ".", ".*", ".+", r"\w+", r"\W", r"\d{2}", r"\s", r"\S", r"\D", r"\b", "^", "$", "|"]
+ATOMS += ["[a-f]", "[^a-z]", r"[^\n]*", r"[\w\-]", r"[\s\S]", r"\(", "{e}", r"\<", r"\/", "(foo|12)", "(?:o|r)+?", " ?"]
+ODD_ATOMS = [r"\B", "(?=b)", r"\r", "[[:alpha:]]", r"\p{Lu}", r"\x{e9}", "o{,2}"]
+GLOBS = ["**", "*", "*.py", "**/*.py", "*/*", "**/*.{py,ts}", "s*/**", "**/lib/*", "**/.*", "**/[ab]*", "**/build"]
+
+
+def grow(rng, folder, depth):
+    for name in rng.sample(NAMES, 5):
+        data = b"".join(rng.choices(WORDS, k=rng.randint(0, 12)))
+        try:
+            (folder / name).write_bytes(rng.choice([b""] * 8 + [b"\xef\xbb\xbf", b"\0"]) + data)
+        except OSError:  # macOS refuses a name that is not UTF-8.
+            continue
+    if rng.random() < 0.6:
+        rules = [rng.choice(["", "", "!"]) + rule for rule in rng.sample(RULES, rng.randint(1, 3))]
+        (folder / ".gitignore").write_text(rng.choice(["\n", "\r\n"]).join(rules))
+    (folder / "link").symlink_to(rng.choice(["..", "a.py", "nowhere"]))
+    yield folder
+    for name in rng.sample(FOLDERS, 3 if depth else 0):
+        if not (folder / name).exists():
+            (folder / name).mkdir()
+            yield from grow(rng, folder / name, depth - 1)
+
+
+def call(rng):
+    if rng.random() < 0.3:
+        return "Glob", {"pattern": rng.choice(GLOBS)}
+    return "Grep", {
+        "pattern": "".join(rng.choices(ATOMS * 3 + ODD_ATOMS, k=rng.randint(1, 3))),
+        "glob": rng.choice([""] * 12 + GLOBS + ["!*.py"]),
+        "output_mode": rng.choice(["content", "count", "files_with_matches"]),
+        "-i": rng.random() < 0.3,
+        "-C": rng.randint(0, 1),
+    }
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_the_two_engines_agree(work, monkeypatch, seed):
+    assert RIPGREP.exists(), "ripgrep is not installed; run make test-real"
+    answers, candidates = [], ripgrep.candidates
+    monkeypatch.setattr(ripgrep, "candidates", lambda *a, **k: answers.append(candidates(*a, **k)) or answers[-1])
+    rng = random.Random(seed)
+    folders = [folder for folder in grow(rng, work, 3) if ".git" not in folder.parts]
+    fast, plain = Driver(work, {"PATH": str(RIPGREP.parent)}), Driver(work, {"PATH": ""})
+    hits = 0
+    for _ in range(60):
+        name, input = call(rng)
+        input["path"] = str(rng.choice([work, rng.choice(folders)]))
+        expected = await plain.text(name, **input)
+        assert await fast.text(name, **input) == expected, (name, input)
+        hits += not expected.startswith("No ")
+    # Agreement would mean nothing if little was found, or if ripgrep had failed and Python had stood in for it.
+    assert hits >= 3 and sum(answer is not None for answer in answers) >= 55

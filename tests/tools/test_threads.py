@@ -1,0 +1,63 @@
+import asyncio
+import contextvars
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from oarlock.tools.threads import in_stoppable_thread, in_thread
+
+
+async def test_values_errors_and_context_cross_the_thread():
+    variable = contextvars.ContextVar("variable")
+    variable.set(7)
+    assert await in_thread(lambda n: variable.get() + n, 1) == 8
+    with pytest.raises(ZeroDivisionError):
+        await in_thread(divmod, 1, 0)
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await in_thread(next, iter(()))
+
+
+def test_a_stuck_call_holds_up_neither_cancel_nor_exit():
+    script = """
+import asyncio, threading
+from oarlock.tools.threads import in_thread
+async def main():
+    first, second = (asyncio.create_task(in_thread(threading.Event().wait)) for _ in range(2))
+    await asyncio.sleep(0)
+    first.cancel()
+    await asyncio.wait([first])
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-Xdev", "-c", script], capture_output=True, timeout=30)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("begun", [False, True])
+async def test_a_held_block_ends_before_the_cancel_is_reported_or_never_starts(begun):
+    reached, go, ended, effects = threading.Event(), threading.Event(), threading.Event(), []
+
+    def pause():
+        reached.set()
+        go.wait()
+
+    def work(stop):
+        try:
+            if not begun:
+                pause()
+            with stop.hold():
+                pause()
+                effects.append("landed")
+        finally:
+            ended.set()
+
+    task = asyncio.create_task(in_stoppable_thread(work))
+    await in_thread(reached.wait)
+    task.cancel()
+    await asyncio.wait([task], timeout=0.05)
+    assert task.done() != begun
+    go.set()
+    await asyncio.wait([task])
+    await in_thread(ended.wait)
+    assert task.cancelled() and effects == ["landed"] * begun
