@@ -11,25 +11,9 @@ from tests.tools.driver import Driver
 RIPGREP = Path(__file__).parents[2] / ".cache/real/ripgrep/bin/rg"
 FOLDERS = ["src", "lib", "build", ".hid", "a b", "é", "-x", "src.d", ".git"]
 NAMES = ["a.py", "b.py", "c.log", "A.PY", ".env", "build", "x y.md", "-n", "ü.ts", "a\nb", "[a]", "a:1", "#c", "\udcff"]
-RULES = [
-    *["*.log", "*.py", "build", "build/", "/build", "/a.py", "src/*.py", "src/**", "**/lib", "lib/**/b.py", "*", "*/"],
-    *[
-        "src/lib/",
-        ".*",
-        "[ab].py",
-        "?.log",
-        "a b",
-        "é/",
-        "*.{md,ts}",
-        "\\#c",
-        "#c",
-        "\\[a\\]",
-        "c.log  ",
-        "src/*",
-        "[",
-        "",
-    ],
-]
+RULES = ["*.log", "*.py", "build", "build/", "/build", "/a.py", "src/*.py", "src/**", "**/lib", "lib/**/b.py", "*"]
+RULES += ["*/", "src/lib/", ".*", "[ab].py", "?.log", "a b", "é/", "*.{md,ts}", "\\#c", "#c", "\\[a\\]", "c.log  "]
+RULES += ["src/*", "[", "", "?.ts", "??.ts", "[ü].ts", "[[:alpha:]].py", "{a}.py", "#caf\udce9"]
 WORDS = [b"foo", b"Foo", b"bar", b" ", b"\t", b"12", b"(", b"{e}", b"<a>", b"/", b"-", "été".encode(), "É".encode()]
 WORDS += [b"\xe9", b"\xe2\x82", b"\r", b"\n", b"\n", b"\n", b"\r\n", b"\r\n", "\u2028".encode(), "٣".encode()]
 ATOMS = ["foo", "bar", "é", "É", ".", ".*", ".+", r"\w+", r"\W", r"\d{2}", r"\s", r"\S", r"\D", r"\b", "^", "$", "|"]
@@ -47,7 +31,7 @@ def grow(rng, folder, depth):
             continue
     if rng.random() < 0.6:
         rules = [rng.choice(["", "", "!"]) + rule for rule in rng.sample(RULES, rng.randint(1, 3))]
-        (folder / ".gitignore").write_text(rng.choice(["\n", "\r\n"]).join(rules))
+        (folder / ".gitignore").write_text(rng.choice(["\n", "\r\n"]).join(rules), "utf-8", "surrogateescape")
     (folder / "link").symlink_to(rng.choice(["..", "a.py", "nowhere"]))
     yield folder
     for name in rng.sample(FOLDERS, 3 if depth else 0):
@@ -71,8 +55,9 @@ def call(rng):
 @pytest.mark.parametrize("seed", range(10))
 async def test_the_two_engines_agree(work, monkeypatch, seed):
     assert RIPGREP.exists(), "ripgrep is not installed; run make test-real"
-    answers, candidates = [], ripgrep.candidates
-    monkeypatch.setattr(ripgrep, "candidates", lambda *a, **k: answers.append(candidates(*a, **k)) or answers[-1])
+    answers, ruled_out = [], ripgrep.ruled_out
+    monkeypatch.setattr(ripgrep, "ruled_out", lambda *args: answers.append(ruled_out(*args)) or answers[-1])
+    monkeypatch.setattr(ripgrep, "_BATCH_BYTES", 1000)
     rng = random.Random(seed)
     folders = [folder for folder in grow(rng, work, 3) if ".git" not in folder.parts]
     fast, plain = Driver(work, {"PATH": str(RIPGREP.parent)}), Driver(work, {"PATH": ""})
@@ -84,4 +69,14 @@ async def test_the_two_engines_agree(work, monkeypatch, seed):
         assert await fast.text(name, **input) == expected, (name, input)
         hits += not expected.startswith("No ")
     # Agreement would mean nothing if little was found, or if ripgrep had failed and Python had stood in for it.
-    assert hits >= 3 and sum(answer is not None for answer in answers) >= 55
+    assert hits >= 3 and sum(map(bool, answers)) >= 5
+
+
+@pytest.mark.parametrize("rules", ["??.ts", "*.ts\n!?.ts", "*\n#caf\udce9\n!a.ts", "*\n![[:alpha:]].ts", "*\n![ü].ts"])
+async def test_gitignore_rules_that_ripgrep_reads_differently(work, rules):
+    (work / ".gitignore").write_text(rules, "utf-8", "surrogateescape")
+    for name in ("a.ts", "ü.ts"):
+        (work / name).write_text("x")
+    expected = await Driver(work, {"PATH": ""}).text("Grep", pattern="x")
+    assert await Driver(work, {"PATH": str(RIPGREP.parent)}).text("Grep", pattern="x") == expected
+    assert ".ts:1:x" in expected

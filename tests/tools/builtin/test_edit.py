@@ -131,6 +131,11 @@ async def test_edit_says_what_to_do_next(agent, work, old, new, advice):
     assert (work / "a").read_bytes() == data
 
 
+async def test_edit_on_an_empty_file_points_to_write(agent, work):
+    (work / "a").touch()
+    assert "empty; fill it with Write" in await agent.error("Edit", **EDIT)
+
+
 @BOTH
 async def test_a_file_that_changed_must_be_read_again(agent, file, name, input):
     before = file.stat()

@@ -177,6 +177,17 @@ async def test_ripgrep_s_configuration_or_failure_changes_nothing(agent, work, t
     assert await agent.text("Grep", pattern="x") == "a:1:x"
 
 
+async def test_ripgrep_is_never_handed_a_hidden_ignored_or_huge_file(agent, work, tree):
+    tree(dict.fromkeys(["a", "key", "data/log", "b.log", "huge"], "x") | {".gitignore": "*.log\n.*"})
+    os.truncate("huge", 5 << 30)
+    tree({"../bin/rg": '#!/bin/sh\nprintf "%s\\n" "$@" >>../asked; exit 3'})
+    (work.parent / "bin/rg").chmod(0o755)
+    agent.env["PATH"], agent.hidden = str(work.parent / "bin"), {work / "key", work / "data"}
+    assert await agent.text("Grep", pattern="x") == "a:1:x"
+    assert await agent.text("Grep", pattern="x", glob="huge") == "No matches found."
+    assert [word for word in (work.parent / "asked").read_text().split() if word[0] != "-"] == ["./a"]
+
+
 async def test_a_cancelled_search_stops(agent, tree):
     tree(dict.fromkeys("abc", "x"))
     reached, go, visits = threading.Event(), threading.Event(), []

@@ -90,6 +90,8 @@ def _count(text: bytes, old: bytes, replace_all: bool) -> int:
 
 
 def _why_not_found(text: bytes, old: bytes) -> str:
+    if not text:
+        return "The file is empty; fill it with Write."
     if _STAND_IN in old:
         return "It has U+FFFD, which is only how Read shows bytes that are not UTF-8. Match the text around them."
     if all(line.partition(b"\t")[0].strip().isdigit() and b"\t" in line for line in old.splitlines()):

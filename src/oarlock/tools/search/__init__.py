@@ -1,5 +1,5 @@
 """The engine of Glob and Grep.
 
-Python decides every result. ripgrep, where it is installed, only says which files are worth looking at, so it has to
-name every file that could match and may name more. That is why results are the same with and without it.
+Python walks the tree and decides every result. ripgrep, where it is installed, is handed the files that Grep covers
+and only rules out those that cannot match. So it opens no hidden file, and results are the same without it.
 """

@@ -53,9 +53,9 @@ def path_filter(pattern: str) -> Callable[[str], bool]:
 
 class IgnoreFile:
     def __init__(self, text: str) -> None:
-        self.rules = [rule for line in text.split("\n") if (rule := _parse(line.removesuffix("\r")))]
+        parsed = [rule for line in text.split("\n") if (rule := _parse(line.removesuffix("\r")))]
         # Neighbouring rules of one sign are tested together; the last such group that matches decides.
-        self._groups = [(negated, list(rules)) for negated, rules in groupby(self.rules, lambda rule: rule.negated)]
+        self._groups = [(negated, list(rules)) for negated, rules in groupby(parsed, lambda rule: rule.negated)]
         self._tests: dict[tuple[int, bool], tuple[Callable[[str], bool], ...]] = {}
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:

@@ -1,71 +1,58 @@
 """Asking ripgrep which files are worth looking at."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from subprocess import PIPE, Popen, TimeoutExpired
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
-from oarlock.tools.search.globs import Rule
+from oarlock.tools.files import MB
 
-_FLAGS = (
-    "--no-config --hidden --null --no-messages --no-ignore-messages --no-require-git --no-ignore-parent "
-    "--no-ignore-global --no-ignore-dot --no-ignore-exclude --glob=!.git --ignore-file=/dev/stdin"
-)
-#: What any pipe holds with nobody reading yet. The rules that we send only save time, so they may be left out.
-_PIPE_BYTES = 8192
-#: A glob for file names that cannot be read in two ways.
-_PLAIN_NAME = re.compile(r"(?!.*\*\*)[\w.*-]+(\{[\w.-]+(,[\w.-]+)+\})?")
+_FLAGS = ("--no-config", "--no-messages", "--no-mmap", "--null", "--files-with-matches")
+#: Well under the limit on a command line's length, which counts a pointer for each argument too.
+_BATCH_BYTES = 128 * 1024
+#: ripgrep reads a named file to its end even if it is binary, which Python tells from its start.
+_MAX_FILE_BYTES = 8 * MB
 
 
-def candidates(
-    program: str,
-    folder: str,
-    env: Mapping[str, str],
-    *,
-    glob: str,
-    depth: int | None,
-    pattern: str | None,
-    inherited: Iterable[Rule],
-    check: Callable[[], None],
-) -> list[str] | None:
-    """Sorted relative paths, or None if ripgrep failed. `check` raises to stop it."""
-    argv = [program, *_FLAGS.split()]
-    # As a type, since --glob would bring ignored files back.
-    if not glob.startswith("!") and _PLAIN_NAME.fullmatch(name := glob.rpartition("/")[2]):
-        argv += [f"--type-add=wanted:{name}", "--type=wanted"]
-    if depth is not None:
-        argv.append(f"--max-depth={depth}")
-    argv += ["--files"] if pattern is None else ["--files-with-matches", f"--regexp={pattern}"]
-    rules = "".join(map(_loosened, inherited)).encode(errors="replace")
-    read, write = os.pipe()
-    with open(write, "wb") as pipe:
-        pipe.write(rules if len(rules) <= _PIPE_BYTES else b"")
+def batches(paths: Iterable[str]) -> Iterator[list[str]]:
+    """As many paths at a time as fit on one command line."""
+    batch: list[str] = []
+    size = 0
+    for path in paths:
+        batch.append(path)
+        if (size := size + len(os.fsencode(path)) + 11) > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def ruled_out(
+    program: str, folder: str, env: Mapping[str, str], pattern: str, paths: list[str], check: Callable[[], None]
+) -> set[str]:
+    """Those of `paths` that cannot match; none if ripgrep failed. `check` raises to stop it."""
+    asked = []
+    for path in paths:
+        with suppress(OSError):
+            if os.path.getsize(folder + path) <= _MAX_FILE_BYTES:
+                asked.append(path)
+    if not asked:  # Given no file, it would search the whole folder.
+        return set()
+    argv = [program, *_FLAGS, f"--regexp={pattern}", *("./" + path for path in asked)]
     try:
-        with (
-            open(read, "rb") as stdin,
-            Popen([*argv, "--", "."], cwd=folder, env=env, stdin=stdin, stdout=PIPE, stderr=PIPE) as process,
-        ):
-            try:
-                while True:
-                    check()
-                    with suppress(TimeoutExpired):
-                        output, errors = process.communicate(timeout=0.05)
-                        break
-            finally:
-                process.kill()
-    except TimeoutError:
-        raise
+        process = Popen(argv, cwd=folder, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
     except OSError:
-        return None
+        return set()
+    with process:
+        try:
+            while True:
+                check()
+                with suppress(TimeoutExpired):
+                    output, errors = process.communicate(timeout=0.05)
+                    break
+        finally:
+            process.kill()
     # 2 without a message means only that some file could not be read.
     if errors or process.returncode not in (0, 1, 2):
-        return None
-    return sorted(os.fsdecode(output).removeprefix("./").removesuffix("\0").split("\0./")) if output else []
-
-
-def _loosened(rule: Rule) -> str:
-    """A rule from above the searched folder, as one that ignores no more. Versions differ on anchoring those."""
-    if rule.anchored and not rule.negated:
-        return ""
-    return f"{'!' * rule.negated}**/{rule.pattern.rpartition('/')[2]}{'/' * rule.folders_only}\n"
+        return set()
+    return set(asked).difference(path.removeprefix("./") for path in os.fsdecode(output).split("\0"))

@@ -47,44 +47,40 @@ class Search:
         if len(self.notes) < MAX_NOTES:
             self.notes.append(f"[{text}]")
 
-    def files(self, glob: str, pattern: str | None = "") -> Iterator[str]:
+    def files(self, glob: str, pattern: str | None = None) -> Iterator[str]:
         """The files that fit `glob`, sorted. Those that cannot match `pattern`, a ripgrep one, may be left out."""
         wanted = path_filter(glob)
         try:
-            for path in [self.only_file] if self.only_file else self._candidates(glob, pattern):
-                self.check()
-                if wanted(path) and (self.only_file or self._covers(path, False)):
-                    yield path
+            if self.only_file:
+                yield from filter(wanted, [self.only_file])
+                return
+            self._folders[""] = self._inherited() + self._own_rules(self.folder)
+            depth = glob.count("/") if glob.startswith("/") and "**" not in glob else None
+            paths = (path for path in self._walk(depth) if wanted(path) and self._covers(path, False))
+            yield from self._sifted(paths, pattern)
         except TimeoutError:
             self.notes.append("[The search took too long and is incomplete. Narrow the path or simplify the pattern.]")
 
-    def _candidates(self, glob: str, pattern: str | None) -> Iterator[str]:
-        inherited = self._inherited()
-        self._folders[""] = inherited + self._own_rules(self.folder)
-        depth = glob.count("/") if glob.startswith("/") and "**" not in glob else None
-        found = None
-        if program := find_program("rg", self._ctx.env):
+    def _sifted(self, paths: Iterator[str], pattern: str | None) -> Iterator[str]:
+        if not pattern or not (program := find_program("rg", self._ctx.env)):
+            yield from paths
+            return
+        for batch in ripgrep.batches(paths):
             with self._stop.hold():
-                found = ripgrep.candidates(
-                    program,
-                    self.folder,
-                    self._ctx.env,
-                    glob=glob,
-                    depth=depth,
-                    pattern=pattern or None,
-                    inherited=[rule for _, file in inherited for rule in file.rules],
-                    check=self.check,
-                )
-        return self._walk(depth) if found is None else iter(found)
+                out = ripgrep.ruled_out(program, self.folder, self._ctx.env, pattern, batch, self.check)
+            for path in batch:
+                if path not in out:
+                    self.check()
+                    yield path
 
     def _walk(self, depth: int | None) -> Iterator[str]:
         pending = [""]  # A folder ends in a slash, which also sorts it where its files belong.
         while pending:
+            self.check()
             path = pending.pop()
             if path and not path.endswith("/"):
                 yield path
             elif (depth is None or path.count("/") < depth) and self._rules_in(path) is not None:
-                self.check()
                 try:
                     with os.scandir(self.folder + path) as entries:
                         names = [
