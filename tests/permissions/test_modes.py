@@ -130,7 +130,7 @@ async def test_changed_input_is_what_runs_and_is_judged_again():
     assert of("tool_started", events)[0].input == {"command": "echo changed"}
     assert "changed" in of("tool_result", events)[0].text
     database = {"file_path": os.environ["OARLOCK_HOME"] + "/oarlock.db"}
-    assert await fate("read", can_use_tool=lambda *_: Allow(database)) == "denied"
+    assert "off limits" in await fate("read", can_use_tool=lambda *_: Allow(database))
 
 
 async def test_changing_the_input_in_place_changes_nothing():
@@ -152,7 +152,7 @@ async def test_file_tools_never_open_the_store():
     calls = [Call("Read", file_path="log.db"), Call("Read", file_path="log.db-wal"), Call("Glob", pattern="*")]
     events = await events_of(calls, store="sqlite:///log.db", permission_mode="bypassPermissions")
     database, wal, listing = (result.text for result in of("tool_result", events))
-    assert "Oarlock's own files" in database
-    assert wal == database
+    assert "off limits" in database
+    assert "off limits" in wal
     assert "a.txt" in listing
     assert "log.db" not in listing

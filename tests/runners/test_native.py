@@ -57,7 +57,7 @@ async def test_a_call_is_logged_as_started_before_it_runs():
     ("call", "told"),
     [
         (Call("boom", how="raise"), "ValueError: no such row"),
-        (Call("boom", how="exit"), "SystemExit: 2"),
+        (Call("boom", how="exit"), "exit the program"),
         (Call("boom", how="cancel"), "CancelledError"),
         (Call("add", a="one", b=2), "a"),
         (Call("add", a=1), "b"),

@@ -1,7 +1,6 @@
 """Showing a run's events: the answer on stdout, and progress on stderr."""
 
 import sys
-import textwrap
 
 from oarlock import Event, Request, Result, encode_event
 from oarlock.cli.terminal import say, say_diff, say_json
@@ -22,7 +21,7 @@ def short_id(request: Request) -> str:
 
 def show_request(request: Request, *, err: bool = True) -> None:
     # Indented, so that a command of several lines cannot pass for our own output.
-    say(textwrap.indent(request.question, "  ", lambda line: True), "yellow", err=err)
+    say("  " + request.question.replace("\n", "\n  "), "yellow", err=err)
     if request.reason:
         say(f"  {request.reason}", "dim", err=err)
     if request.diff:

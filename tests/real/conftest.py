@@ -1,0 +1,55 @@
+"""Real components, started by full path on loopback. `make test-real` installs them first."""
+
+import socket
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.real.install import LLAMA_SERVER, MODEL
+from tests.support import wait_for
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """The URL of llama-server, with SmolLM2 at temperature 0."""
+    home, port = tmp_path_factory.mktemp("llama"), free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [LLAMA_SERVER, "-m", MODEL, "--host", "127.0.0.1", "--port", str(port), "--offline", "--temp", "0"]
+    command += [
+        "-c",
+        "4096",
+        "-np",
+        "1",
+        "--jinja",
+        "--chat-template-file",
+        Path(__file__).with_name("chat_template.jinja"),
+    ]
+
+    def ready():
+        assert server.poll() is None, (home / "log").read_text()[-2000:]
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/health"):
+                return True
+        except urllib.error.HTTPError as error:
+            error.close()
+        except OSError:
+            pass
+        return False
+
+    with (
+        open(home / "log", "wb") as log,
+        subprocess.Popen(command, env={"HOME": str(home)}, stdout=log, stderr=log) as server,
+    ):
+        try:
+            wait_for(ready)
+            yield url
+        finally:
+            server.kill()

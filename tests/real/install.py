@@ -1,0 +1,61 @@
+"""Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2] / ".cache" / "real"
+LLAMA_BUILD = "9222"
+LLAMA = ROOT / f"llama.cpp-{LLAMA_BUILD}"
+LLAMA_SERVER = LLAMA / "bin" / "llama-server"
+MODEL_REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+MODEL = ROOT / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
+
+
+def conda(package):
+    def install(target):
+        micromamba = shutil.which("micromamba")
+        if micromamba is None:
+            sys.exit(f"{package} is installed with micromamba, which is not on PATH. Install that, and run this again.")
+        command = [micromamba, "create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p", target]
+        if subprocess.run([*command, package]).returncode:
+            sys.exit(f"micromamba could not install {package}. Its output is above.")
+
+    return install
+
+
+def install_model(target):
+    from huggingface_hub import hf_hub_download
+
+    from tests.real.convert import convert
+
+    with tempfile.TemporaryDirectory(dir=ROOT) as checkpoint:
+        for name in ("config.json", "tokenizer.json", "model.safetensors"):
+            hf_hub_download(MODEL_REPO, name, local_dir=checkpoint, token=False)
+        convert(Path(checkpoint), target)
+
+
+# A component is installed again when its marker file is deleted.
+COMPONENTS = {
+    LLAMA: conda(f"llama.cpp={LLAMA_BUILD}=cpu*"),
+    MODEL: install_model,
+    ROOT / "ripgrep": conda("ripgrep=15.2.0"),
+}
+
+
+def main():
+    ROOT.mkdir(parents=True, exist_ok=True)
+    for target, install in COMPONENTS.items():
+        done = target.with_name(f"{target.name}.installed")
+        if not (done.exists() and target.exists()):
+            print(f"Installing {target.name}", flush=True)
+            done.unlink(missing_ok=True)
+            shutil.rmtree(target, ignore_errors=True)
+            install(target)
+            done.touch()
+
+
+if __name__ == "__main__":
+    main()
