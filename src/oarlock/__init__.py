@@ -1,17 +1,19 @@
 """Oarlock: a Python runtime for AI agents, with a durable event log."""
 
 from oarlock.models.contract import Model, ModelRequest, Reply
-from oarlock.permissions.decisions import Allow, Ask, Deny
+from oarlock.permissions.decisions import Allow, Ask, Deny, Rewrite
 from oarlock.protocol.codec import decode_event, encode_event
 from oarlock.protocol.content import Message, Usage
 from oarlock.protocol.errors import (
     AuthError,
     ConfigError,
     ContextFullError,
+    HookError,
     MissingCodeError,
     ModelError,
     NotFoundError,
     OarlockError,
+    OutputError,
     RequestClosedError,
     SessionBusyError,
     StoreError,
@@ -20,8 +22,9 @@ from oarlock.protocol.errors import (
 )
 from oarlock.protocol.events import Event, Result
 from oarlock.protocol.fold import Transcript, fold
-from oarlock.protocol.requests import Answer, Request
-from oarlock.protocol.spec import AgentSpec
+from oarlock.protocol.requests import Answer, Question, Request
+from oarlock.protocol.spec import AgentSpec, McpServer, Permissions, Sandbox, Subagent
+from oarlock.runners.hooks import Hook, HookInput
 from oarlock.runtime.default import create_agent, query, run_sync
 from oarlock.runtime.options import Options
 from oarlock.runtime.run import Run
@@ -44,6 +47,10 @@ __all__ = [
     "Deny",
     "Event",
     "EventStream",
+    "Hook",
+    "HookError",
+    "HookInput",
+    "McpServer",
     "Message",
     "MissingCodeError",
     "Model",
@@ -52,16 +59,22 @@ __all__ = [
     "NotFoundError",
     "OarlockError",
     "Options",
+    "OutputError",
+    "Permissions",
+    "Question",
     "Reply",
     "Request",
     "RequestClosedError",
     "Result",
+    "Rewrite",
     "Run",
     "Runtime",
+    "Sandbox",
     "Session",
     "SessionBusyError",
     "StoreError",
     "StuckError",
+    "Subagent",
     "Tool",
     "ToolContext",
     "ToolError",

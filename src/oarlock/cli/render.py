@@ -22,8 +22,8 @@ def short_id(request: Request) -> str:
 def show_request(request: Request, *, err: bool = True) -> None:
     # Indented, so that a command of several lines cannot pass for our own output.
     say("  " + request.question.replace("\n", "\n  "), "yellow", err=err)
-    if request.reason:
-        say(f"  {request.reason}", "dim", err=err)
+    if request.detail:
+        say(f"  {request.detail}", "dim", err=err)
     if request.diff:
         say_diff(request.diff, err=err)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from oarlock.models import sse
 from oarlock.models.calls import parse_call, wire_name
-from oarlock.models.contract import ModelRequest, Reply
+from oarlock.models.contract import ModelRequest, Reply, Source
 from oarlock.models.providers import anthropic_facts
 from oarlock.models.wire import Blobs, Json, Reader, ReportedError, Wire, in_base64, labelled, result_text, with_markers
 from oarlock.protocol.codec import encode, well_formed
@@ -84,7 +84,15 @@ class _Reader(Reader):
             for name in ("input", "output", "cache_read_input", "cache_creation_input")
         )
         usual: StopReason = "tool_use" if any(block.type == "tool_call" for block in content) else "end_turn"
-        return Reply(content, _STOPS.get(self._stop, usual), Usage(fresh + read + written, output, read, written))
+        found = (block.get("content") for block, _ in self._blocks.values() if "web_search" in block["type"])
+        sources = [Source(hit.get("title", ""), hit["url"]) for hits in found if isinstance(hits, list) for hit in hits]
+        return Reply(
+            content,
+            _STOPS.get(self._stop, usual),
+            Usage(fresh + read + written, output, read, written),
+            sources=tuple(sources),
+            searches=int(self._usage.get("server_tool_use", {}).get("web_search_requests") or 0),
+        )
 
     def _block(self, block: Json, parts: list[str], last: bool) -> Block:
         streamed = "".join(parts)
@@ -128,6 +136,13 @@ class AnthropicWire(Wire):
                 {"name": wire_name(tool.name), "description": tool.description, "input_schema": tool.input_schema}
                 for tool in request.tools
             ]
+        if request.web_search:
+            body["tools"] = [
+                *body.get("tools", ()),
+                {"type": "web_search_20250305", "name": "web_search", "max_uses": 3},
+            ]
+        if schema := self.output_schema(request):
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema["schema"]}
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system, "cache_control": {"type": "ephemeral"}}]
         return body

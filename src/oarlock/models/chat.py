@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from oarlock.models import sse
 from oarlock.models.calls import parse_call, wire_name
-from oarlock.models.contract import ModelRequest, Reply
+from oarlock.models.contract import ModelRequest, Reply, Source
 from oarlock.models.wire import Blobs, Json, Reader, ReportedError, Wire, data_url, labelled, result_text, with_markers
 from oarlock.protocol.codec import encode, well_formed
 from oarlock.protocol.content import Block, FileBlock, Message, StopReason, TextBlock, ThinkingBlock, Usage, text_of
@@ -37,6 +37,7 @@ class _Delta(Struct):
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
     tool_calls: list[_Fragment] | None = None
+    annotations: list[Json] | None = None
 
 
 class _Choice(Struct):
@@ -69,6 +70,7 @@ class _Reader(Reader):
         self._calls: list[_Call] = []
         self._details: dict[object, Json] = {}
         self._reasoning_field = ""
+        self._sources: list[Source] = []
         self._usage: Json = {}
         self._stop: StopReason | None = None
 
@@ -101,6 +103,9 @@ class _Reader(Reader):
             self.deltas.append(("text", text))
         if delta.refusal:
             self._stop = "refusal"
+        for note in delta.annotations or ():
+            if cited := note.get("url_citation"):
+                self._sources.append(Source(cited.get("title") or "", cited["url"]))
         for fragment in delta.tool_calls or ():
             function = fragment.function or _Function()
             given = function.arguments
@@ -149,7 +154,8 @@ class _Reader(Reader):
         counts = used.get("prompt_tokens"), used.get("completion_tokens")
         usage = Usage(*(int(n or 0) for n in (*counts, cache.get("cached_tokens"), cache.get("cache_write_tokens"))))
         cost = float(used["cost"]) if isinstance(used.get("cost"), int | float) else None
-        return Reply(tuple(content), self._stop or ("tool_use" if self._calls else "end_turn"), usage, cost)
+        stop = self._stop or ("tool_use" if self._calls else "end_turn")
+        return Reply(tuple(content), stop, usage, cost, sources=tuple(self._sources))
 
     def _to_send_back(self) -> Json | None:
         if not self._details:
@@ -187,6 +193,10 @@ class ChatWire(Wire):
                 for tool in request.tools
             )
             body["tools"] = [{"type": "function", "function": function} for function in functions]
+        if request.web_search:
+            body["tools"] = [*body.get("tools", ()), {"type": "openrouter:web_search"}]
+        if schema := self.output_schema(request):
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "output", **schema}}
         return body
 
     def opening(self, request: ModelRequest) -> list[Json]:

@@ -1,4 +1,4 @@
-"""What a user's config.toml can say about models."""
+"""What a user's config.toml can say about models and web search."""
 
 from typing import Annotated, Literal
 
@@ -24,12 +24,20 @@ class ModelConfig(Struct, frozen=True, forbid_unknown_fields=True):
     context_window: Count | None = None
     thinking: Thinking | None = None
     prices: Prices | None = None
+    #: Whether its provider can search the web for it.
+    web_search: bool | None = None
+
+
+class SearchConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    searxng_url: Annotated[str, Meta(pattern="^https?://")] | None = None
+    brave_url: Annotated[str, Meta(pattern="^https?://")] | None = None
 
 
 class ModelsConfig(Struct, frozen=True, forbid_unknown_fields=True):
     tiers: dict[Tier, str] = {}
     #: By `provider:id`.
     models: dict[str, ModelConfig] = {}
+    search: SearchConfig = SearchConfig()
     #: Seconds of silence before an attempt is given up. A local server can take minutes over a long prompt.
     idle_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 300.0
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 4

@@ -1,7 +1,7 @@
 """What the loop asks of a model. Any object that fits `Model` can be passed as `model=`."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -24,7 +24,16 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     load_blob: Callable[[str], Awaitable[bytes]]
     effort: Effort | None = None
     max_tokens: int | None = None
+    #: The system prompt asks for this already; a model that can enforce it should.
+    output_schema: dict[str, Any] | None = None
+    #: Let the provider search the web. Only Oarlock's own models are asked to.
+    web_search: bool = False
     cache: dict[str, Any] = {}
+
+
+class Source(NamedTuple):
+    title: str
+    url: str
 
 
 class Reply(Struct, frozen=True):
@@ -35,6 +44,8 @@ class Reply(Struct, frozen=True):
     usage: Usage = Usage()
     cost_usd: float | None = None
     notices: tuple[str, ...] = ()
+    sources: tuple[Source, ...] = ()
+    searches: int = 0
 
 
 @runtime_checkable

@@ -7,7 +7,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from oarlock.protocol.content import Message, media_in
-from oarlock.protocol.errors import AuthError, ContextFullError, FilesRefusedError, ModelError, ThinkingRefusedError
+from oarlock.protocol.errors import (
+    AuthError,
+    ContextFullError,
+    FilesRefusedError,
+    ModelError,
+    ModelMissingError,
+    SchemaRefusedError,
+    ThinkingRefusedError,
+)
 
 MAX_DETAIL = 400
 STATUS_OF_TYPE = {
@@ -27,7 +35,9 @@ _CONTEXT_FULL = (
 )
 _THINKING_REFUSED = (
     r"(thinking|thought).{0,200}(signature|modified)|signature.{0,200}thinking|\breasoning_(content|details)"
+    r"|encrypted[ _]content|type 'reasoning'|reasoning item"
 )
+_SCHEMA_REFUSED = r"output_config\.format|output[ _]format|response_format|text\.format|json_schema|structured output"
 _FILES_REFUSED = r"\b(images?|image_url|pdfs?|document|file|file_data|multi-?modal|vision)\b|content\[\]\.type"
 _ADVICE = {402: "Add credit to the account.", 404: "Check the model id and the base URL."}
 
@@ -55,7 +65,7 @@ def error_in(body: str) -> tuple[str, int]:
     # OpenRouter's own message is only "Provider returned error".
     if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
         message += f": {metadata['raw']}"
-    code = error.get("code")
+    code = error.get("status") or error.get("code")
     is_status = isinstance(code, int) and 400 <= code < 600
     return message, code if code and is_status else STATUS_OF_TYPE.get(str(error.get("type")), 500)
 
@@ -82,6 +92,8 @@ def model_error(
         return ContextFullError(said)
     if status in (400, 422) and re.search(_THINKING_REFUSED, detail, re.I):
         return ThinkingRefusedError(said)
+    if status in (400, 422) and re.search(_SCHEMA_REFUSED, body, re.I):
+        return SchemaRefusedError(said)
     about_files = status == 413 or (status in (400, 404, 415, 422, 500) and re.search(_FILES_REFUSED, detail, re.I))
     if about_files and any(map(media_in, messages)):
         return FilesRefusedError(said)
@@ -90,7 +102,9 @@ def model_error(
     usual = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in body
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), usual)
     message = f"{said} {_ADVICE[status]}" if status in _ADVICE else said
-    return ModelError(message, retryable=retryable, retry_after=_retry_after(headers))
+    return (ModelMissingError if status == 404 else ModelError)(
+        message, retryable=retryable, retry_after=_retry_after(headers)
+    )
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

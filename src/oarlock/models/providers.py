@@ -17,6 +17,9 @@ class Provider(NamedTuple):
     tiers: tuple[str, str, str] | None = None
     #: Other servers speak its format, and may need no key.
     keyless_elsewhere: bool = False
+    #: Matches the ids of the models that it can search the web for, and what a search adds to the cost.
+    searches_for: str | None = None
+    search_usd: float = 0.0
 
 
 #: A tier goes to the first of these whose key is set.
@@ -28,15 +31,22 @@ PROVIDERS = {
         "ANTHROPIC_API_KEY",
         "anthropic",
         ("claude-haiku-5-5", "claude-sonnet-5-5", "claude-opus-5-5"),
+        searches_for="claude-",
+        search_usd=0.01,
     ),
-    "openai-chat": Provider(
-        "chat",
+    "openai": Provider(
+        "responses",
         "https://api.openai.com/v1",
         "OPENAI_BASE_URL",
         "OPENAI_API_KEY",
         "openai",
         ("gpt-5-mini", "gpt-5.2", "gpt-5.2"),
         keyless_elsewhere=True,
+        searches_for=r"gpt-(?!oss)|o\d",
+        search_usd=0.01,
+    ),
+    "openai-chat": Provider(
+        "chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "openai", keyless_elsewhere=True
     ),
     "openrouter": Provider(
         "chat",
@@ -45,15 +55,16 @@ PROVIDERS = {
         "OPENROUTER_API_KEY",
         "openrouter",
         ("anthropic/claude-haiku-5.5", "anthropic/claude-sonnet-5.5", "anthropic/claude-opus-5.5"),
+        searches_for="",
     ),
     "ollama": Provider("chat", "http://localhost:11434/v1", "OLLAMA_HOST", None, None),
 }
-BARE_NAMES = {"claude-": "anthropic", "gpt-": "openai-chat"}
+BARE_NAMES = {"claude-": "anthropic", "gpt-": "openai"}
 
 #: Credentials that commands never see.
 KEY_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
-    *("AZURE_OPENAI_API_KEY", "GEMINI_API_KEY", "OLLAMA_API_KEY"),
+    *("AZURE_OPENAI_API_KEY", "GEMINI_API_KEY", "OLLAMA_API_KEY", "BRAVE_API_KEY"),
 )
 
 #: For Anthropic Messages, which must be told the most to write: the first row whose pattern starts the model's id.

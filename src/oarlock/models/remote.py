@@ -20,9 +20,10 @@ from oarlock.models.endpoint import Endpoint
 from oarlock.models.failures import model_error, one_line
 from oarlock.models.http import ConnectionPool
 from oarlock.models.providers import PROVIDERS
+from oarlock.models.responses import ResponsesWire
 from oarlock.models.sse import EventSplitter
 from oarlock.models.wire import Reader, ReportedError, Wire
-from oarlock.protocol.content import files_in
+from oarlock.protocol.content import add_costs, files_in
 from oarlock.protocol.errors import ModelError
 from oarlock.protocol.events import TextDelta, ThinkingDelta
 
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
     from aiohttp import ClientResponse
 
-WIRES: dict[str, type[Wire]] = {"anthropic": AnthropicWire, "chat": ChatWire}
+WIRES: dict[str, type[Wire]] = {"anthropic": AnthropicWire, "chat": ChatWire, "responses": ResponsesWire}
 CONNECT_SECONDS = 30
 MAX_STREAM_BYTES = 128 * 1024 * 1024
 MAX_ERROR_BYTES = 64 * 1024
@@ -46,6 +47,15 @@ class HttpModel:
         self._headers = {"content-type": "application/json", "user-agent": "oarlock", **self._wire.headers()}
         self._headers |= {name.lower(): value for name, value in endpoint.headers.items()}
         self._listing: prices.Listing | None = None
+
+    @property
+    def can_search(self) -> bool:
+        pattern, said = PROVIDERS[self.endpoint.provider].searches_for, self.endpoint.config.web_search
+        return pattern is not None and (bool(re.match(pattern, self.endpoint.id)) if said is None else said)
+
+    async def is_priced(self) -> bool:
+        """OpenRouter says what each reply cost."""
+        return self.endpoint.provider == "openrouter" or bool((await self.listing()).tiers)
 
     async def listing(self) -> prices.Listing:
         """Its prices and context window, as far as they are known."""
@@ -82,7 +92,8 @@ class HttpModel:
             problem = self._line(f"{type(error).__name__}: {error}")
             raise ModelError(f"{self.endpoint.host} sent a malformed stream ({problem}).", retryable=True) from None
         if reply.cost_usd is None and reply.usage.input_tokens + reply.usage.output_tokens:
-            reply = replace(reply, cost_usd=(await self.listing()).cost(reply.usage))
+            fees = reply.searches * PROVIDERS[self.endpoint.provider].search_usd
+            reply = replace(reply, cost_usd=add_costs((await self.listing()).cost(reply.usage), fees))
         yield replace(reply, notices=self._truncation(request, len(body), reply))
 
     async def _events(self, body: bytes, request: ModelRequest, reader: Reader) -> "AsyncGenerator[list[bytes], None]":

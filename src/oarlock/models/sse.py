@@ -1,11 +1,13 @@
 """Server-sent events, and their JSON."""
 
 import json
+import re
 from typing import TypeVar
 
 import msgspec
 
 T = TypeVar("T")
+_PLAIN_EVENT = re.compile(rb"(?<![^\n])data: (\{.*\})\n\n")
 
 
 class EventSplitter:
@@ -18,9 +20,15 @@ class EventSplitter:
         self._rest.append(chunk)
         if b"\n" not in chunk:
             return []
-        *lines, rest = b"".join(self._rest).split(b"\n")
+        text, events, data = b"".join(self._rest), [], self._data
+        if not data and text.endswith(b"\n\n"):
+            # The usual chunk: whole events, each with one line of data.
+            found = _PLAIN_EVENT.findall(text)
+            if len(found) == text.count(b"\ndata:") + text.startswith(b"data:") and b"error:" not in text:
+                self._rest = []
+                return found
+        *lines, rest = text.split(b"\n")
         self._rest = [rest]
-        events, data = [], self._data
         for line in lines:
             if line.startswith(b"data:"):
                 data.append(line[5:])

@@ -2,11 +2,13 @@
 
 import base64
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from oarlock.models.contract import ModelRequest, Reply
 from oarlock.models.endpoint import Endpoint
+from oarlock.models.schemas import enforceable
 from oarlock.protocol.codec import encode
 from oarlock.protocol.content import FileBlock, Message, files_in
 
@@ -53,6 +55,12 @@ class Wire:
         """The request's body, but for its history."""
         raise NotImplementedError
 
+    def output_schema(self, request: ModelRequest) -> Json | None:
+        """`schema` and `strict`, where it can be enforced. A local server's grammar would rule out tool calls."""
+        own = re.match(r"claude-|gpt-(?!oss)|o\d", self.endpoint.id)
+        fit = request.output_schema and (own or not request.tools) and enforceable(request.output_schema)
+        return {"schema": fit[0], "strict": fit[1]} if fit else None
+
     def opening(self, request: ModelRequest) -> list[Json]:
         """What goes before the first message."""
         return []
@@ -93,7 +101,7 @@ class _Encoded:
 
     @staticmethod
     def _basis_of(wire: Wire, request: ModelRequest) -> object:
-        return wire, request.system, request.tools, request.effort, request.max_tokens
+        return wire, request.system, request.tools, request.effort, request.max_tokens, request.output_schema
 
     def precedes(self, wire: Wire, request: ModelRequest) -> bool:
         return (

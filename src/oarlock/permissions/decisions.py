@@ -24,5 +24,11 @@ class Ask(Struct, frozen=True):
     reason: str = ""
 
 
+class Rewrite(Struct, frozen=True):
+    """From a hook: go on with this input, output or prompt in place of the one that it was shown."""
+
+    value: Any
+
+
 Decision = Allow | Deny | Ask
 CanUseTool = Callable[[str, dict[str, Any]], Decision | bool | Awaitable[Decision | bool | None] | None]

@@ -5,15 +5,23 @@ from typing import Any, get_args
 
 import msgspec
 
-from oarlock.protocol.events import BaseEvent, Event, UnknownEvent
+from oarlock.protocol.events import BaseEvent, ChildEvent, Event, UnknownEvent
 
-_encoder = msgspec.json.Encoder()
+
+def _dumped(value: Any) -> Any:
+    if not hasattr(type(value), "model_dump"):
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+    return value.model_dump(mode="json", by_alias=True)
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_dumped)
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _KNOWN = {kind.type for kind in get_args(Event)}
 
 
 class _Envelope(BaseEvent, frozen=True):
     type: str
+    event: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def well_formed(text: str) -> str:
@@ -26,11 +34,15 @@ def encode(value: Any) -> bytes:
     try:
         return _encoder.encode(value)
     except UnicodeEncodeError:
-        return well_formed(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))).encode()
+        return well_formed(
+            json.dumps(msgspec.to_builtins(value, enc_hook=_dumped), ensure_ascii=False, separators=(",", ":"))
+        ).encode()
 
 
 def encode_event(event: Event) -> bytes:
     """The event as one line of JSON: the bytes that the log holds."""
+    if event.type == "child" and event.event.type == "unknown":
+        return encode(msgspec.structs.replace(event, event=msgspec.Raw(event.event.raw)))
     return event.raw if event.type == "unknown" else encode(event)
 
 
@@ -39,6 +51,9 @@ def decode_event(data: bytes) -> Event:
         return _decoder.decode(data)
     except msgspec.ValidationError:
         head = msgspec.json.decode(data, type=_Envelope)
+        if head.type == "child":
+            inner = decode_event(bytes(head.event))
+            return msgspec.convert(msgspec.json.decode(data) | {"event": inner}, ChildEvent)
         if head.type in _KNOWN:
             raise
         return UnknownEvent(data, seq=head.seq, session_id=head.session_id, run_id=head.run_id, ts=head.ts)

@@ -85,6 +85,32 @@ def media_in(message: Message) -> list[FileBlock]:
     return [file for file in files_in(message) if file.media_type != "text/plain"]
 
 
+def without_thinking(message: Message) -> Message:
+    kept = tuple(block for block in message.content if block.type not in ("thinking", "opaque"))
+    return message if len(kept) == len(message.content) else Message(message.role, kept)
+
+
+def without_files(message: Message) -> Message:
+    def replace(block: Block) -> Block:
+        if block.type == "file" and block in media:
+            return TextBlock(f"[{block.name} is left out: this model cannot take it.]")
+        if block.type == "tool_result" and block.files:
+            note = "\n[The attached file is left out: this model cannot take it.]"
+            return ToolResultBlock(block.call_id, block.text + note, (), block.is_error)
+        return block
+
+    media = media_in(message)
+    return Message(message.role, tuple(map(replace, message.content))) if media else message
+
+
+class FileChange(Struct, frozen=True):
+    """What it takes to undo an edit: the blob that the file was, None if it was new, and the SHA-256 of what it is."""
+
+    path: str
+    before: str | None
+    after: str
+
+
 class ToolSpec(Struct, frozen=True):
     """A tool as the model sees it."""
 

@@ -46,6 +46,18 @@ class StuckError(OarlockError):
     code = "stuck"
 
 
+class HookError(OarlockError):
+    """A hook that guards the end of a run failed, or a hook refused what was said to a running one."""
+
+    code = "hook"
+
+
+class OutputError(OarlockError):
+    """The model's answer did not fit `output_type`, even after it was asked to mend it."""
+
+    code = "output"
+
+
 class ToolError(OarlockError):
     """Raise this in a tool to give the model exactly this message as an error result."""
 
@@ -75,6 +87,18 @@ class ThinkingRefusedError(ModelError):
     """The provider will not take back an earlier thinking block."""
 
     code = "thinking_refused"
+
+
+class SchemaRefusedError(ModelError):
+    """The provider will not enforce this output schema."""
+
+    code = "schema_refused"
+
+
+class ModelMissingError(ModelError):
+    """The provider has no such model."""
+
+    code = "model_missing"
 
 
 class FilesRefusedError(ModelError):

@@ -4,11 +4,12 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from oarlock.protocol.content import Block, FileBlock, StopReason, ToolSpec, Usage, text_of
+from oarlock.protocol.content import Block, FileBlock, FileChange, StopReason, ToolSpec, Usage, text_of
 from oarlock.protocol.requests import Answer, Request
 from oarlock.protocol.spec import Setup
 
 Status = Literal["success", "waiting", "cancelled", "refused", "max_turns", "max_budget", "error"]
+ToolKind = Literal["read", "edit", "search", "execute", "fetch", "think", "delegate", "ask", "other"]
 
 
 class BaseEvent(Struct, frozen=True, kw_only=True):
@@ -21,7 +22,11 @@ class BaseEvent(Struct, frozen=True, kw_only=True):
 
 
 class RunStarted(BaseEvent, frozen=True, tag="run_started"):
+    """`compact` is set for a run that only compacts, to its instructions. `queued` marks one that waited its turn."""
+
     type: ClassVar[Literal["run_started"]] = "run_started"
+    compact: str | None = None
+    queued: bool = False
 
 
 class RunResumed(BaseEvent, frozen=True, tag="run_resumed"):
@@ -47,15 +52,30 @@ class PrefixSet(BaseEvent, frozen=True, tag="prefix_set"):
 
 
 class UserMessage(BaseEvent, frozen=True, tag="user"):
-    """A prompt, or with `source="system"` something that Oarlock tells the model."""
+    """A prompt or steering from the user; or what a hook, or Oarlock itself, tells the model."""
 
     type: ClassVar[Literal["user"]] = "user"
     content: tuple[Block, ...]
-    source: Literal["user", "system"] = "user"
+    source: Literal["user", "steer", "system", "hook", "stop_hook", "repair"] = "user"
 
     @property
     def text(self) -> str:
         return text_of(self.content)
+
+
+class Steered(BaseEvent, frozen=True, tag="steered"):
+    """Something said to a running turn. It becomes a `user` event before the next model call."""
+
+    type: ClassVar[Literal["steered"]] = "steered"
+    content: tuple[Block, ...]
+
+
+class Queued(BaseEvent, frozen=True, tag="queued"):
+    """A prompt that waits for the run to end, and the id that its own run will have."""
+
+    type: ClassVar[Literal["queued"]] = "queued"
+    next_run_id: str
+    content: tuple[Block, ...]
 
 
 class TextDelta(BaseEvent, frozen=True, tag="text_delta"):
@@ -100,6 +120,10 @@ class ToolStarted(BaseEvent, frozen=True, tag="tool_started"):
     call_id: str
     name: str
     input: dict[str, Any]
+    #: For display: what the tool is called, what sort it is, and one line on this call.
+    title: str = ""
+    kind: ToolKind = "other"
+    summary: str = ""
 
 
 class ToolOutput(BaseEvent, frozen=True, tag="tool_output"):
@@ -120,6 +144,7 @@ class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
     is_error: bool = False
     files: tuple[FileBlock, ...] = ()
     diff: str | None = None
+    change: FileChange | None = None
     state: dict[str, Any] = {}
 
 
@@ -150,6 +175,52 @@ class Notice(BaseEvent, frozen=True, tag="notice"):
 
     type: ClassVar[Literal["notice"]] = "notice"
     text: str
+
+
+class Compacted(BaseEvent, frozen=True, tag="compacted"):
+    """From here on the model is sent `text` and the last `kept` messages, in place of the history."""
+
+    type: ClassVar[Literal["compacted"]] = "compacted"
+    text: str
+    kept: int
+    trigger: Literal["auto", "manual", "refused"]
+    tokens_before: int
+
+
+class Spent(BaseEvent, frozen=True, tag="spent"):
+    """A model call that is not a reply, such as a summary or a web search."""
+
+    type: ClassVar[Literal["spent"]] = "spent"
+    purpose: str
+    model: str
+    usage: Usage
+    cost_usd: float | None
+
+
+class TokenSet(BaseEvent, frozen=True, tag="token_set"):
+    """What a runner that keeps its own history needs to find it again."""
+
+    type: ClassVar[Literal["token_set"]] = "token_set"
+    token: str | None
+
+
+class Rewound(BaseEvent, frozen=True, tag="rewound"):
+    """The conversation went back to the last whole step at or before the event numbered `to`."""
+
+    type: ClassVar[Literal["rewound"]] = "rewound"
+    to: int
+    restored: tuple[str, ...] = ()
+
+
+class ChildEvent(BaseEvent, frozen=True, tag="child"):
+    """An event of a subagent, `depth` levels down, which call `call_id` of session `parent_id` started."""
+
+    type: ClassVar[Literal["child"]] = "child"
+    agent: str
+    call_id: str
+    parent_id: str
+    depth: int
+    event: "Event"
 
 
 class Failure(Struct, frozen=True):
@@ -196,6 +267,13 @@ Event = (
     | RequestClosed
     | CancelRequested
     | Notice
+    | Steered
+    | Queued
+    | Compacted
+    | Spent
+    | TokenSet
+    | Rewound
+    | ChildEvent
     | Result
     | UnknownEvent
 )

@@ -1,11 +1,13 @@
 """The one fold from events to a transcript, live or replayed."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from oarlock.protocol.content import (
-    Block,
     Message,
     StopReason,
     TextBlock,
@@ -13,46 +15,89 @@ from oarlock.protocol.content import (
     ToolResultBlock,
     Usage,
     add_costs,
-    media_in,
+    without_files,
+    without_thinking,
 )
-from oarlock.protocol.events import AssistantMessage, Event, PrefixSet, Result, ToolResult
+from oarlock.protocol.events import (
+    AssistantMessage,
+    ChildEvent,
+    Compacted,
+    Event,
+    PrefixSet,
+    Queued,
+    RequestClosed,
+    RequestOpened,
+    Result,
+    RunStarted,
+    Steered,
+    ToolResult,
+    UserMessage,
+)
 from oarlock.protocol.requests import Answer, Request
 from oarlock.protocol.spec import Setup
 
 
 @dataclass(slots=True)
 class CallState:
-    """How far one call of the current step has come."""
+    """How far one call of the current step has come. `started` is the input that it was started with."""
 
     call: ToolCallBlock
-    request: Request | None = None
-    answer: Answer | None = None
-    started: bool = False
+    started: dict[str, Any] | None = None
     result: ToolResultBlock | None = None
+    #: The request for permission to make it, and the questions that it has put since.
+    request: Request | None = None
+    questions: list[Request] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class RunState:
-    """The latest run. `start` is where its messages begin; `result` is set while it is parked and once it ends."""
+    """The latest run. `result` is set while it is parked and once it ends. Its usage and cost cover its children."""
 
-    id: str = ""
+    started: RunStarted = field(default_factory=RunStarted)
+    #: Where its own begin in the transcript's `messages` and `prompts`.
     start: int = 0
+    first_prompt: int = 0
     stops: list[StopReason] = field(default_factory=list)
     text: str = ""
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = 0.0
+    #: How often it was told something, by source.
+    told: Counter[str] = field(default_factory=Counter)
+    requests: list[Request] = field(default_factory=list)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    #: What was said to it, and has not reached the model yet.
+    steering: list[Steered] = field(default_factory=list)
+    plan_approved: bool = False
+    compacted: bool = False
     cancel_requested: bool = False
+    resumed: bool = False
+    #: How often in a row it was taken over from a dead process without finishing a step.
+    recoveries: int = 0
     result: Result | None = None
+
+    @property
+    def id(self) -> str:
+        return self.started.run_id
 
     @property
     def unfinished(self) -> bool:
         return bool(self.id) and (self.result is None or self.result.status == "waiting")
 
 
-@dataclass(slots=True)
+class _Mark(NamedTuple):
+    """A point that the conversation can go back to. These lists only grow, so their lengths are enough."""
+
+    seq: int
+    history: list[Message]
+    lengths: tuple[int, int, int, int]
+    prefix: PrefixSet | None
+
+
+@dataclass(slots=True, eq=False)
 class Transcript:
     """A session's state. `messages` is all that was said; `history` is what the model is sent."""
 
+    session_id: str = ""
     seq: int = 0
     setup: Setup | None = None
     prefix: PrefixSet | None = None
@@ -60,17 +105,52 @@ class Transcript:
     prefix_outdated: bool = False
     messages: list[Message] = field(default_factory=list)
     history: list[Message] = field(default_factory=list)
+    #: The texts of the user's own messages.
+    prompts: list[str] = field(default_factory=list)
     partial_text: list[str] = field(default_factory=list)
     partial_thinking: list[str] = field(default_factory=list)
+    #: The tokens that the provider last counted, and how many messages of the history that covers.
+    counted: tuple[int, int] = (0, 0)
+    #: The estimated size of a request that this model refused as too long.
+    refused_at: int | None = None
     #: The calls of the last reply, until all of them have a result.
     calls: dict[str, CallState] = field(default_factory=dict)
     call_ids: set[str] = field(default_factory=set)
+    #: Its own and its children's.
     open_requests: dict[str, Request] = field(default_factory=dict)
+    #: What people have allowed for the rest of the session.
+    granted: set[str] = field(default_factory=set)
     tool_state: dict[str, Any] = field(default_factory=dict)
+    noticed: set[str] = field(default_factory=set)
+    resume_token: str | None = None
+    queue: list[Queued] = field(default_factory=list)
     run: RunState = field(default_factory=RunState)
+    #: The latest result of each run.
+    results: dict[str, Result] = field(default_factory=dict)
+    #: The sessions that the latest run started, by the call that started each.
+    children: dict[str, "Transcript"] = field(default_factory=dict)
+    #: For a child: its parent, and the first of its events as the root's log has it.
+    parent: "Transcript | None" = None
+    origin: ChildEvent | None = None
+    _family: dict[str, "Transcript"] = field(default_factory=dict)
+    _state_changes: list[dict[str, Any]] = field(default_factory=list)
+    _marks: list[_Mark] = field(default_factory=list)
+
+    def lineage(self) -> Iterator["Transcript"]:
+        """This session, then each above it."""
+        log: Transcript | None = self
+        while log:
+            yield log
+            log = log.parent
+
+    @property
+    def descendants(self) -> int:
+        """For a root: how many sessions its latest run has started, at any depth."""
+        return len(self._family)
 
     def apply(self, event: Event) -> None:
-        self.seq = event.seq
+        self.seq, self.session_id = event.seq, self.session_id or event.session_id
+        run = self.run
         match event.type:
             case "text_delta":
                 self.partial_text.append(event.text)
@@ -80,70 +160,162 @@ class Transcript:
                 self._replied(event)
             case "tool_started":
                 if state := self.calls.get(event.call_id):
-                    state.started = True
+                    state.started = event.input
             case "tool_result":
                 self._settled(event)
+            case "child":
+                self._child(event).apply(event.event)
             case "user":
-                self._add(Message("user", event.content))
+                self._told(event)
             case "run_started":
-                self.run = RunState(event.run_id, len(self.messages))
+                self.run = RunState(event, len(self.messages), len(self.prompts))
+                self.queue = [queued for queued in self.queue if queued.next_run_id != event.run_id]
+                self.children, self._family = {}, {}
             case "run_resumed":
-                self.run.result = None
+                run.recoveries += run.result is None and (run.resumed or not run.started.queued)
+                run.result, run.resumed = None, True
             case "configured":
                 self.setup, self.prefix_outdated = event.setup, True
             case "prefix_set":
+                if self.prefix and self.prefix.model != event.model:
+                    self.refused_at = None
                 # Thinking blocks are signed over everything before them.
-                self.history = [_without_thinking(message) for message in self.history]
+                self.history = [without_thinking(message) for message in self.history]
                 self.prefix, self.prefix_outdated = event, False
             case "step_retried":
                 self._withdraw()
                 if event.drop == "files":
-                    self.history = [_without_files(message) for message in self.history]
+                    self.history = [without_files(message) for message in self.history]
                 if event.drop:
-                    self.history = [_without_thinking(message) for message in self.history]
+                    self.history = [without_thinking(message) for message in self.history]
             case "request_opened":
-                self.open_requests[event.request.id] = event.request
-                self.tool_state.update(event.state)
-                if state := self.calls.get(event.request.call_id):
-                    state.request = event.request
+                self._opened(event)
             case "request_closed":
-                request = self.open_requests.pop(event.request_id, None)
-                if request and (state := self.calls.get(request.call_id)):
-                    state.answer = event.answer
+                self._closed(event)
+            case "compacted":
+                self._compacted(event)
+            case "spent":
+                self._charge(event.usage, event.cost_usd)
+            case "steered":
+                run.steering.append(event)
+            case "queued":
+                self.queue.append(event)
+            case "notice":
+                self.noticed.add(event.text)
+            case "token_set":
+                self.resume_token = event.token
+            case "rewound":
+                self._rewind(event.to)
             case "cancel_requested":
-                self.run.cancel_requested = True
+                run.cancel_requested = True
             case "result":
                 self._withdraw()
-                self.run.result = event
+                run.result = self.results[event.run_id] = event
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
         self.history.append(message)
+        if not self.calls:
+            self._mark()
+
+    def _mark(self) -> None:
+        lengths = len(self.history), len(self.messages), len(self.prompts), len(self._state_changes)
+        self._marks.append(_Mark(self.seq, self.history, lengths, self.prefix))
 
     def _withdraw(self) -> None:
         self.partial_text.clear()
         self.partial_thinking.clear()
 
+    def _remember(self, state: dict[str, Any]) -> None:
+        if state:
+            self.tool_state.update(state)
+            self._state_changes.append(state)
+
+    def _charge(self, usage: Usage, cost_usd: float | None) -> None:
+        for log in self.lineage():
+            log.run.usage += usage
+            log.run.cost_usd = add_costs(log.run.cost_usd, cost_usd)
+
+    def _told(self, event: UserMessage) -> None:
+        self.run.told[event.source] += 1
+        if event.source == "steer":
+            del self.run.steering[:1]
+        if event.source in ("user", "steer"):
+            self.prompts.append(event.text)
+        self._add(Message("user", event.content))
+
     def _replied(self, event: AssistantMessage) -> None:
         self._withdraw()
-        self._add(Message("assistant", event.content))
         self.calls = {block.id: CallState(block) for block in event.content if block.type == "tool_call"}
         self.call_ids.update(self.calls)
+        self._add(Message("assistant", event.content))
         run = self.run
         continues = run.stops[-1:] in (["max_tokens"], ["pause_turn"]) and self.messages[-2].role != "tool"
         run.text = run.text + event.text if continues else event.text
         run.stops.append(event.stop_reason)
-        run.usage += event.usage
-        run.cost_usd = add_costs(run.cost_usd, event.cost_usd)
+        if event.usage.input_tokens:
+            self.counted = event.usage.input_tokens + event.usage.output_tokens, len(self.history)
+        self._charge(event.usage, event.cost_usd)
+        for log in self.lineage():
+            log.run.recoveries = 0
 
     def _settled(self, event: ToolResult) -> None:
-        self.tool_state.update(event.state)
+        self._remember(event.state)
         if state := self.calls.get(event.call_id):
             state.result = ToolResultBlock(event.call_id, event.text, event.files, event.is_error)
             results = tuple(state.result for state in self.calls.values() if state.result)
             if len(results) == len(self.calls):
-                self._add(Message("tool", results))
                 self.calls = {}
+                self._add(Message("tool", results))
+
+    def _child(self, event: ChildEvent) -> "Transcript":
+        if (child := self._family.get(event.event.session_id)) is None:
+            parent = self._family.get(event.parent_id, self)
+            child = parent.children[event.call_id] = Transcript(parent=parent, origin=event)
+            self._family[event.event.session_id] = child
+        return child
+
+    def _opened(self, event: RequestOpened) -> None:
+        request = event.request
+        asker = self._family.get(request.session_id, self)
+        for log in asker.lineage():
+            log.open_requests[request.id] = request
+        asker._remember(event.state)
+        asker.run.requests.append(request)
+        if state := asker.calls.get(request.call_id):
+            if request.kind == "permission":
+                state.request = request
+            else:
+                state.questions.append(request)
+
+    def _closed(self, event: RequestClosed) -> None:
+        if (request := self.open_requests.get(event.request_id)) is None:
+            return
+        for log in self._family.get(request.session_id, self).lineage():
+            del log.open_requests[request.id]
+            if event.answer:
+                log.run.answers[request.id] = event.answer
+        if event.answer and event.answer.allows:
+            self.run.plan_approved |= request.kind == "plan"
+            if event.answer.decision == "allow_session" and request.grant:
+                self.granted.add(request.grant)
+
+    def _compacted(self, event: Compacted) -> None:
+        kept = self.history[len(self.history) - event.kept :]
+        self.history = [Message("user", (TextBlock(event.text),)), *map(without_thinking, kept)]
+        self.counted, self.prefix_outdated, self.run.compacted = (0, 0), True, True
+        if event.trigger == "refused":
+            self.refused_at = event.tokens_before
+        self._mark()
+
+    def _rewind(self, to: int) -> None:
+        del self._marks[bisect_right(self._marks, to, key=attrgetter("seq")) :]
+        mark = self._marks[-1] if self._marks else _Mark(0, [], (0, 0, 0, 0), None)
+        history, messages, prompts, changes = mark.lengths
+        self.history = [m if mark.prefix is self.prefix else without_thinking(m) for m in mark.history[:history]]
+        del self.messages[messages:], self.prompts[prompts:], self._state_changes[changes:]
+        self.tool_state = {key: value for change in self._state_changes for key, value in change.items()}
+        self.counted, self.resume_token = (0, 0), None
 
 
 def fold(events: Iterable[Event]) -> Transcript:
@@ -152,21 +324,3 @@ def fold(events: Iterable[Event]) -> Transcript:
     for event in events:
         transcript.apply(event)
     return transcript
-
-
-def _without_thinking(message: Message) -> Message:
-    kept = tuple(block for block in message.content if block.type not in ("thinking", "opaque"))
-    return message if len(kept) == len(message.content) else Message(message.role, kept)
-
-
-def _without_files(message: Message) -> Message:
-    def replace(block: Block) -> Block:
-        if block.type == "file" and block in media:
-            return TextBlock(f"[{block.name} is left out: this model cannot take it.]")
-        if block.type == "tool_result" and block.files:
-            note = "\n[The attached file is left out: this model cannot take it.]"
-            return ToolResultBlock(block.call_id, block.text + note, (), block.is_error)
-        return block
-
-    media = media_in(message)
-    return Message(message.role, tuple(map(replace, message.content))) if media else message

@@ -1,29 +1,61 @@
 """What a run needs from a person, and what the person said."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
+RequestKind = Literal["permission", "question", "plan"]
+
+
+class Answer(Struct, frozen=True):
+    """`reply` answers a question, with `choices` or with `text`. The model is told the `text` of a denial too.
+
+    `expired` marks the answer that a request got because its deadline passed.
+    """
+
+    decision: Literal["allow", "allow_session", "deny", "reply"]
+    text: str = ""
+    choices: tuple[str, ...] = ()
+    expired: bool = False
+
+    @property
+    def allows(self) -> bool:
+        return self.decision in ("allow", "allow_session")
+
+
+class Question(Struct, frozen=True):
+    """Free text, or with `options` one of them, or with `multiple` several. `timeout` is in seconds."""
+
+    text: str
+    options: Sequence[str] = ()
+    multiple: bool = False
+    detail: str = ""
+    timeout: float | None = None
+    default: str | Sequence[str] | None = None
+    kind: Literal["question", "plan"] = "question"
+
 
 class Request(Struct, frozen=True, kw_only=True):
-    """A permission that a run waits for. An approval holds for exactly this `input` and `target`."""
+    """Something that a run waits for. An approval holds for exactly this `input` and `target`."""
 
     id: str
     session_id: str
     run_id: str
     opened_at: float
-    kind: Literal["permission"] = "permission"
+    kind: RequestKind = "permission"
+    #: The subagent that asks; empty for the session's own agent.
+    agent: str = ""
     question: str
-    reason: str = ""
-    call_id: str
-    tool: str
-    input: dict[str, Any]
+    detail: str = ""
+    call_id: str = ""
+    tool: str = ""
+    input: dict[str, Any] = {}
     target: str | None = None
     diff: str | None = None
-
-
-class Answer(Struct, frozen=True):
-    """A person's answer. The model is told the `text` of a denial."""
-
-    decision: Literal["allow", "deny"]
-    text: str = ""
+    #: What `allow_session` would allow from now on. None where each call must be asked about.
+    grant: str | None = None
+    options: tuple[str, ...] = ()
+    multiple: bool = False
+    deadline: float | None = None
+    default: Answer | None = None

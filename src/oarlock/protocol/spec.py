@@ -1,11 +1,52 @@
 """An agent as plain data, and what a session logs about how it was set up."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 PermissionMode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
+
+
+class Permissions(Struct, frozen=True, forbid_unknown_fields=True):
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
+    """`write` names folders that commands may change, beside the working folders."""
+
+    network: bool = False
+    write: tuple[str, ...] = ()
+
+
+class Subagent(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What is left out is as the agent that starts it has it."""
+
+    description: Annotated[str, Meta(min_length=1)]
+    prompt: str | None = None
+    tools: tuple[str, ...] | None = None
+    disallowed_tools: tuple[str, ...] = ()
+    model: str | None = None
+    effort: Effort | None = None
+    max_turns: Count | None = None
+
+
+class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A `command` to start, or a `url`. Any text in it may hold `${VARIABLE}` or `${VARIABLE:-default}`."""
+
+    type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    start_timeout: Seconds = 60.0
+    call_timeout: Seconds = 600.0
 
 
 class AgentSpec(Struct, frozen=True, kw_only=True):
@@ -13,16 +54,27 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
 
     runner: str = "native"
     model: str | None = None
+    fallback_model: str | None = None
     base_url: str | None = None
     effort: Effort | None = None
-    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    max_tokens: Count | None = None
+    context_window: Annotated[int, Meta(ge=1000)] | None = None
     system_prompt: str | None = None
     append_system_prompt: str | None = None
     tools: tuple[str, ...] | None = None
     allowed_tools: tuple[str, ...] | None = None
     disallowed_tools: tuple[str, ...] = ()
+    mcp_servers: dict[str, McpServer] = {}
+    agents: dict[str, Subagent] = {}
     permission_mode: PermissionMode = "default"
-    max_turns: Annotated[int, Meta(ge=1)] | None = None
+    permissions: Permissions = Permissions()
+    sandbox: Sandbox | None = None
+    project_files: bool = True
+    output_schema: dict[str, Any] | None = None
+    max_turns: Count | None = None
+    max_budget_usd: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    max_subagents: Annotated[int, Meta(ge=0)] = 100
+    max_subagent_depth: Annotated[int, Meta(ge=0, le=20)] = 3
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -35,5 +87,6 @@ class Setup(Struct, frozen=True, kw_only=True):
     spec: AgentSpec
     cwd: str
     add_dirs: tuple[str, ...] = ()
+    trust_project: bool = False
     host: str | None = None
     needs: dict[str, tuple[str, ...]] = {}

@@ -1,135 +1,229 @@
-"""Joining a session's logged setup with the options, code and keys of this process."""
+"""Joining a session's logged setup with the options, code, keys and project files of this process."""
 
+import asyncio
+import dataclasses
 import os
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from oarlock.models.contract import Model
-from oarlock.models.endpoint import canonical_name, find_endpoint
-from oarlock.models.providers import KEY_VARIABLES
-from oarlock.models.remote import HttpModel
-from oarlock.permissions.policy import Policy
-from oarlock.protocol.errors import ConfigError, MissingCodeError
-from oarlock.protocol.spec import AgentSpec, Setup
+from oarlock.permissions.policy import Call, Policy
+from oarlock.permissions.rules import Rule
+from oarlock.protocol.access import Access
+from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.spec import Setup, Subagent
 from oarlock.runners.contract import Agent
-from oarlock.runtime.options import Options, suggestion
+from oarlock.runners.output import OutputType
+from oarlock.runtime.merging import merged
+from oarlock.runtime.modelling import Models
+from oarlock.runtime.options import GivenAgent, Options, suggestion
+from oarlock.runtime.resources import Resources
+from oarlock.runtime.rulebook import Rulebook, check_matchers
 from oarlock.runtime.services import Services
+from oarlock.tools import builtin
+from oarlock.tools.builtin.delegation import GENERAL, SkillText
 from oarlock.tools.contract import Tool
+from oarlock.tools.mcp.config import Server, checked_server, secrets_in
+from oarlock.tools.threads import in_thread
 
-#: Options whose values never enter the log.
-_UNLOGGED = ("can_use_tool", "api_key", "headers", "env")
-#: A shorter key is a placeholder, such as "dummy", and blanking it out would mangle ordinary text.
-SHORTEST_SECRET = 16
+if TYPE_CHECKING:
+    from oarlock.project.files import Project
+
+_SPARE = ("ReadOutput", "BashOutput", "KillShell")
+_GENERAL = Subagent(description="Has your tools and no special instructions: for searches and self-contained tasks.")
 
 
-def bind(services: Services, setup: Setup, options: Options) -> Agent:
+class Delegate(NamedTuple):
+    """A subagent that can be started. With `only=None` it has the tools of the agent that starts it."""
+
+    definition: Subagent
+    model: Model | None
+    only: list[Rule] | None
+    never: list[Rule]
+
+
+class Binding:
     """Only what is in `options` overrides the log. What the log needs and this process lacks is an error."""
-    given: Mapping[str, Any] = options
-    if isinstance(name := given.get("model"), str):
-        setup = _for_provider(setup, canonical_name(name, os.environ, services.config)[0])
-    _require(services, setup, given)
-    plain = {key: value for key, value in given.items() if key in AgentSpec.__struct_fields__}
-    plain.pop("tools", None)
-    spec = msgspec.structs.replace(setup.spec, **plain)
-    needs = {key: tuple(given[key]) if isinstance(given[key], dict) else () for key in _UNLOGGED if given.get(key)}
 
-    model, secrets = _model(services, spec, given)
-    if not isinstance(given.get("model", ""), str):
-        needs["model"] = (model.name,)
-    named = given.get("tools", spec.tools)
-    candidates = _tools(services, services.tools.builtin_names() if named is None else named)
-    tools = _offered(services, candidates, spec)
-    if custom := tuple(name for name, item in candidates.items() if not services.tools.is_builtin(item)):
-        needs["tools"] = custom
-
-    cwd = given.get("cwd", setup.cwd)
-    local = any(map(services.tools.is_builtin, tools.values()))
-    if local and not os.path.isdir(cwd):
-        raise ConfigError(f"The session's working directory, {cwd}, is gone. Pass another as `cwd`.")
-    setup = Setup(
-        spec=msgspec.structs.replace(spec, model=model.name, tools=None if named is None else tuple(candidates)),
-        cwd=cwd,
-        add_dirs=given.get("add_dirs", setup.add_dirs),
-        host=services.host_id if local else None,
-        needs=needs,
-    )
-    environ = dict(os.environ)
-    secrets += tuple(environ.pop(name).strip() for name in KEY_VARIABLES if name in environ)
-    secrets = tuple({secret for secret in secrets if len(secret) >= SHORTEST_SECRET})
-    return Agent(
-        setup=setup,
-        model=model,
-        max_retries=services.config.max_retries,
-        tools=tools,
-        policy=Policy(
-            spec.permission_mode, (cwd, *setup.add_dirs), frozenset(spec.allowed_tools or ()), services.private_paths
-        ),
-        can_use_tool=options.get("can_use_tool"),
-        env={name: value for name, value in environ.items() if value not in secrets} | given.get("env", {}),
-        secrets=secrets,
-    )
-
-
-def _for_provider(setup: Setup, provider: str) -> Setup:
-    """One provider's endpoint and credentials are never carried over to another."""
-    if (setup.spec.model or "").startswith(f"{provider}:"):
-        return setup
-    needs = {key: names for key, names in setup.needs.items() if key not in ("api_key", "headers")}
-    return msgspec.structs.replace(setup, spec=msgspec.structs.replace(setup.spec, base_url=None), needs=needs)
-
-
-def _require(services: Services, setup: Setup, given: Mapping[str, Any]) -> None:
-    missing = []
-    for option, names in setup.needs.items():
-        if option == "tools":
-            names = tuple(n for n in names if not (own := services.tools.get(n)) or services.tools.is_builtin(own))
-        if option not in given and (names or option != "tools"):
-            missing.append(f"{option} ({', '.join(names)})" if names else option)
-    if missing:
-        raise MissingCodeError(
-            f"This session was set up with {' and '.join(missing)}, which this process was not given. "
-            "Continue it from Python, passing those again: create_agent(resume=..., ...)."
+    def __init__(self, services: Services, logged: Setup, options: Options, *, mid_run: bool) -> None:
+        self._services, self._given = services, dict[str, Any](options)
+        given, setup = self._given, merged(services, logged, options, mid_run=mid_run)
+        spec, registry = setup.spec, services.tools
+        self._models, self._book = Models(services, spec, given), Rulebook(setup)
+        self._candidates = self._named_tools(setup)
+        offered = {name: item for name, item in self._candidates.items() if self._book.offers(name)}
+        local = any(registry.is_builtin(item) and getattr(item, "local", False) for item in offered.values())
+        if local and not os.path.isdir(setup.cwd):
+            raise ConfigError(f"The session's working directory, {setup.cwd}, is gone. Pass another as `cwd`.")
+        self.notices: list[str] = []
+        policy, project = self._policy(setup, with_project=local and spec.project_files)
+        self._servers = self._mcp_servers(setup, project)
+        #: The tools that came with a subagent, and that only it has.
+        self.private = {t.name: t for agent in (given.get("agents") or {}).values() for t in agent.tools}
+        self.delegates = self._delegates(setup, project)
+        tools = self._fitted(offered, setup, project)
+        named = [name for name, item in self._candidates.items() if not registry.is_builtin(item)]
+        pinned = local or any(getattr(server.target, "command", None) for server in self._servers)
+        main, fallback = self._models.main, self._models.fallback
+        setup = replace(
+            setup,
+            spec=replace(spec, model=main.name, fallback_model=fallback and fallback.name),
+            host=services.host_id if pinned else None,
+            needs=setup.needs | ({"tools": tuple(named)} if named else {}),
         )
-    if setup.host not in (None, services.host_id) and "cwd" not in given:
-        raise MissingCodeError(
-            f"This session works on the files of host {setup.host!r}, and this is {services.host_id!r}. Continue it "
-            f"there, pass `cwd` to move it here, or set OARLOCK_HOST={setup.host} if this is the same machine."
+        env = {**os.environ, **(given.get("env") or {})}
+        of_servers = [secret for server in self._servers for secret in secrets_in(server.target, env)]
+        secrets = services.secrets(*self._models.secrets(), *of_servers)
+        self.agent = Agent(
+            setup=setup,
+            model=main,
+            fallback=fallback,
+            max_retries=services.config.max_retries,
+            tools=tools,
+            spare_tools={n: t for n in _SPARE if not self._book.disallows(n) and (t := registry.get(n))},
+            instructions={str(path): text for path, text in project.instructions.items() if text} if project else {},
+            output=given.get("output_type") or (OutputType(spec.output_schema) if spec.output_schema else None),
+            policy=policy,
+            can_use_tool=given.get("can_use_tool"),
+            hooks=given.get("hooks") or {},
+            confine=self._confinement(setup),
+            env=services.environment(secrets) | (given.get("env") or {}),
+            secrets=secrets,
         )
+        self._book.check_choices("Agent", self.delegates)
+        self._book.check_choices("Skill", project.skills if project else ())
+        self.notices += self._book.notices + self._check_names({}, [server.name for server in self._servers])
 
+    def _named_tools(self, setup: Setup) -> dict[str, Tool]:
+        registry, spec = self._services.tools, setup.spec
+        items = self._given.get("tools") or (registry.builtin_names() if spec.tools is None else spec.tools)
+        tools: dict[str, Tool] = {}
+        for item in items:
+            found = registry.get(item) if isinstance(item, str) else item
+            if found is None:
+                raise ConfigError(f"Unknown tool {item!r} in tools. {suggestion(str(item), registry.names())}")
+            if tools.setdefault(found.name, found) is not found:
+                raise ConfigError(
+                    f"Two tools are named {found.name!r}. Leave one out, or rename it with @tool(name=...)."
+                )
+        return tools | {"Agent": builtin.Agent()} if spec.agents and "Agent" not in tools else tools
 
-def _model(services: Services, spec: AgentSpec, given: Mapping[str, Any]) -> tuple[Model, tuple[str, ...]]:
-    own = given.get("model", "")
-    if not isinstance(own, str):
-        if unused := [key for key in ("api_key", "base_url", "headers") if key in given]:
-            raise ConfigError(f"{unused[0]} has no effect on a model object. Configure the object itself.")
-        return own, ()
-    config = services.config
-    endpoint = find_endpoint(
-        spec.model, given.get("api_key"), spec.base_url, given.get("headers", {}), os.environ, config
-    )
-    return HttpModel(endpoint, services.pool, config.idle_timeout), endpoint.secrets
+    def _policy(self, setup: Setup, *, with_project: bool) -> tuple[Policy, "Project | None"]:
+        services, cwd, project = self._services, Path(setup.cwd), None
+        if with_project:
+            from oarlock.project import files, trust
 
+            root = files.project_root(cwd)
+            project = files.load_settings(
+                root, cwd, trusted=setup.trust_project or trust.is_trusted(services.home, root)
+            )
+            self._book.add_project(project)
+        folders, rules = (setup.cwd, *setup.add_dirs), tuple(self._book.rules)
+        policy = Policy(setup.spec.permission_mode, folders, rules, str(services.home), services.private_paths)
+        if project:
+            files.load_texts(project, cwd, policy.hidden_from(Call("Read", {}, Access("read", os.sep))))
+            self.notices += project.notices
+        return policy, project
 
-def _tools(services: Services, items: tuple[Tool | str, ...]) -> dict[str, Tool]:
-    tools: dict[str, Tool] = {}
-    for item in items:
-        found = services.tools.get(item) if isinstance(item, str) else item
-        if found is None:
-            raise ConfigError(f"Unknown tool {item!r} in tools. {suggestion(str(item), services.tools.names())}")
-        if tools.setdefault(found.name, found) is not found:
-            raise ConfigError(f"Two tools are named {found.name!r}. Leave one out, or rename it with @tool(name=...).")
-    return tools
+    def _mcp_servers(self, setup: Setup, project: "Project | None") -> list[Server]:
+        servers = {
+            name: Server(name, checked_server(name, settings, str(path)), guarded=True)
+            for path, listed in (project.mcp_servers.items() if project else ())
+            for name, settings in listed.items()
+        }
+        own = self._given.get("mcp_servers") or setup.spec.mcp_servers
+        return list((servers | {name: Server(name, target) for name, target in own.items()}).values())
 
+    def _delegates(self, setup: Setup, project: "Project | None") -> dict[str, Delegate]:
+        def delegate(agent: GivenAgent, source: str, own: bool) -> Delegate:
+            definition = agent.definition
+            only = None if definition.tools is None else self._book.read(definition.tools, "allow", source, own=own)
+            if narrowed := next((rule for rule in only or () if rule.specifier), None):
+                raise narrowed.error("a subagent's tools are plain names. Narrow them with `permissions`")
+            never = self._book.read(definition.disallowed_tools, "deny", source, own=own)
+            for rule in only or () if own else ():
+                if rule.tool in self._known() and not self._book.offers(rule.tool):
+                    raise rule.error("a subagent cannot have a tool that allowed_tools or disallowed_tools rules out")
+                if rule.tool in builtin.BUILTINS and rule.tool not in self._candidates:
+                    raise rule.error("a subagent cannot have a built-in tool that `tools` leaves out")
+            model = agent.model or definition.model
+            inherits = model in (None, "inherit")
+            return Delegate(
+                definition, None if inherits else self._models.other(model or "", same_provider=not own), only, never
+            )
 
-def _offered(services: Services, tools: dict[str, Tool], spec: AgentSpec) -> dict[str, Tool]:
-    for option, names, known in (
-        ("allowed_tools", spec.allowed_tools or (), [*tools]),
-        ("disallowed_tools", spec.disallowed_tools, [*tools, *services.tools.names()]),
-    ):
-        for name in names:
-            if name not in known:
-                raise ConfigError(f"{option} names {name!r}, which is not among the tools. {suggestion(name, known)}")
-    allowed = tools if spec.allowed_tools is None else spec.allowed_tools
-    return {name: item for name, item in tools.items() if name in allowed and name not in spec.disallowed_tools}
+        found = {GENERAL: Delegate(_GENERAL, None, None, [])}
+        for name, (definition, path) in project.agents.items() if project else ():
+            try:
+                found[name] = delegate(GivenAgent(definition), str(path), own=False)
+            except ConfigError as error:
+                self.notices.append(f"{path} is left out. {error}")
+        given = self._given.get("agents") or {name: GivenAgent(item) for name, item in setup.spec.agents.items()}
+        if given and not self._book.offers("Agent"):
+            self.notices.append("The subagents cannot be started, as the Agent tool is not among the allowed tools.")
+        return found | {name: delegate(agent, f"agents[{name!r}]", own=True) for name, agent in given.items()}
+
+    def _fitted(self, offered: dict[str, Tool], setup: Setup, project: "Project | None") -> dict[str, Tool]:
+        """Some built-in tools are made for the session, or left out where they would be of no use."""
+        spec, tools = setup.spec, dict[str, Tool]()
+        for name, item in offered.items():
+            fitted: Tool | None = item
+            if isinstance(item, builtin.Agent):
+                listing = {name: delegate.definition.description for name, delegate in self.delegates.items()}
+                fitted = builtin.Agent(listing) if spec.max_subagents and spec.max_subagent_depth else None
+            elif isinstance(item, builtin.Skill):
+                skills = {name: SkillText(*skill) for name, skill in project.skills.items()} if project else {}
+                fitted = builtin.Skill(skills) if skills else None
+            elif isinstance(item, builtin.WebSearch) and item.engine is None:
+                fitted = builtin.WebSearch(engine) if (engine := self._models.search_engine()) else None
+                if not fitted and "WebSearch" in (spec.allowed_tools or ()):
+                    self.notices.append("WebSearch is not offered. Set SEARXNG_URL or BRAVE_API_KEY for this model.")
+            elif isinstance(item, builtin.ExitPlanMode):
+                fitted = item if spec.permission_mode == "plan" else None
+            elif isinstance(item, builtin.AskUserQuestion):
+                fitted = None if spec.permission_mode == "dontAsk" else item
+            if fitted:
+                tools[name] = fitted
+        return tools
+
+    def _confinement(self, setup: Setup) -> Any:
+        if (sandbox := setup.spec.sandbox) is None:
+            return list
+        from oarlock.tools.sandbox import Confinement, sandbox_program
+
+        writable = (setup.cwd, *setup.add_dirs, *sandbox.write)
+        hidden = (str(self._services.home), *self._services.database_files)
+        return Confinement(sandbox_program(os.environ), writable, hidden, sandbox.network)
+
+    def _known(self) -> list[str]:
+        return [*self._candidates, *self.private, *self._services.tools.names()]
+
+    def _check_names(self, listed: Mapping[str, Tool], unlisted: list[str]) -> list[str]:
+        check_matchers(self.agent.hooks, [*self._known(), *listed], self.delegates, unlisted)
+        spare = self.agent.spare_tools
+        return self._book.check({**spare, **self._candidates, **self.private, **listed}, self._known(), unlisted)
+
+    async def preflight(self) -> None:
+        """The checks that take time, and must pass before a run starts."""
+        if self.agent.setup.spec.max_budget_usd is not None:
+            await self._models.check_priced()
+        if check := getattr(self.agent.confine, "check", None):
+            await in_thread(check)
+
+    async def connect(self, resources: Resources) -> list[str]:
+        """Start the MCP servers side by side, and add their tools to the agent. Returns notices."""
+        agent, servers = self.agent, [server for server in self._servers if self._book.may_offer_from(server.name)]
+        if not (resources.connections or servers):
+            return []
+        from oarlock.tools.mcp.tools import server_tools
+
+        found = await asyncio.gather(*map(server_tools, resources.connect(servers, agent.setup.cwd, agent.env)))
+        listed = {item.name: item for tools, _ in found for item in tools}
+        answered = {server.name for server, (_, notices) in zip(servers, found, strict=True) if not notices}
+        problems = self._check_names(listed, [server.name for server in self._servers if server.name not in answered])
+        tools = {**{name: item for name, item in listed.items() if self._book.offers(name)}, **agent.tools}
+        self.agent = dataclasses.replace(agent, tools={**agent.tools, **tools})
+        return [notice for _, notices in found for notice in notices] + [p for p in problems if p not in self.notices]

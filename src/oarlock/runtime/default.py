@@ -23,9 +23,12 @@ _defaults: dict[object, Services] = {}
 
 def create_agent(*, resume: str | None = None, store: str | None = None, **options: Unpack[Options]) -> Session:
     """A new session, or with `resume` a stored one, which keeps the options that are not given again."""
+    return Session(_services(store), checked_options(options), resume)
+
+
+def _services(store: str | None) -> Services:
     key = (location.database_path(store), location.home(), os.environ.get("OARLOCK_HOST"))
-    services = _defaults.get(key) or _defaults.setdefault(key, Services(store, None))
-    return Session(services, checked_options(options), resume)
+    return _defaults.get(key) or _defaults.setdefault(key, Services(store, None))
 
 
 def query(
@@ -37,7 +40,8 @@ def query(
     **options: Unpack[Options],
 ) -> EventStream:
     """Run one prompt, and stream its events. The last is a `result`."""
-    return create_agent(resume=resume, store=store, **options).query(prompt, attachments=attachments)
+    session = Session(_services(store), checked_options(options), resume, one_run=True)
+    return session.query(prompt, attachments=attachments)
 
 
 @overload

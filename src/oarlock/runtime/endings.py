@@ -1,45 +1,81 @@
-"""The events that end a run, whatever state it was stopped in."""
+"""The events that end a run, whatever state it was stopped in, and those that begin the next in its queue."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from oarlock.protocol.content import TextBlock
-from oarlock.protocol.events import AssistantMessage, Event, Failure, RequestClosed, Result, Status, ToolResult
+from oarlock.protocol.events import (
+    AssistantMessage,
+    Event,
+    Failure,
+    Notice,
+    RequestClosed,
+    Result,
+    RunStarted,
+    Status,
+    ToolResult,
+    UserMessage,
+)
 from oarlock.protocol.fold import Transcript
 
 NOT_STARTED = "The run was stopped before this call was made."
 CUT_SHORT = "The run was stopped while this call was running, so it may have had all, some or none of its effect."
 
 
-def addressed(events: Iterable[Event], session_id: str, run_id: str) -> list[Event]:
+def stamped(events: Iterable[Event], session_id: str, run_id: str) -> list[Event]:
     return [replace(event, session_id=session_id, run_id=run_id) for event in events]
 
 
-def ending(
-    session_id: str, log: Transcript, status: Status, text: str | None = None, error: Failure | None = None
-) -> list[Event]:
-    """Close what is open, unless the run only parks, and add the result."""
+def addressed(events: Iterable[Event], log: Transcript) -> list[Event]:
+    """As the root's log holds them: a child's events are wrapped, but its requests come up bare."""
+    if (origin := log.origin) is None:
+        return stamped(events, log.session_id, log.run.id)
+    return [
+        replace(event, session_id=origin.session_id, run_id=origin.run_id)
+        if event.type in ("request_opened", "request_closed")
+        else replace(origin, event=event)
+        for event in stamped(events, log.session_id, log.run.id)
+    ]
+
+
+def result_of(
+    log: Transcript, status: Status, text: str | None = None, error: Failure | None = None, output: Any = None
+) -> Result:
     run = log.run
-    events: list[Event] = []
-    if status != "waiting":
-        events += [RequestClosed(request_id) for request_id in log.open_requests]
-        events += [
-            ToolResult(call_id, state.call.name, CUT_SHORT if state.started else NOT_STARTED, is_error=True)
-            for call_id, state in log.calls.items()
-            if state.result is None
-        ]
-    if status == "cancelled" and (partial := "".join(log.partial_text)):
+    pending = tuple(log.open_requests.values()) if status == "waiting" else ()
+    result = Result(
+        status, run.text if text is None else text, run.usage, run.cost_usd, len(run.stops), output, pending, error
+    )
+    return replace(result, session_id=log.session_id, run_id=run.id)
+
+
+def ending(log: Transcript, result: Result) -> list[Event]:
+    """Close what is open, here and in the children, unless the run only parks; and add the result."""
+    if result.status == "waiting":
+        return addressed([result], log)
+    unfinished = (child for child in log.children.values() if child.run.unfinished)
+    before = [event for child in unfinished for event in ending(child, result_of(child, "cancelled"))]
+    events: list[Event] = [RequestClosed(r.id) for r in log.open_requests.values() if r.session_id == log.session_id]
+    events += [
+        ToolResult(call_id, state.call.name, NOT_STARTED if state.started is None else CUT_SHORT, is_error=True)
+        for call_id, state in log.calls.items()
+        if state.result is None
+    ]
+    if result.status == "cancelled" and (partial := "".join(log.partial_text)):
         # The user saw this text, and may refer to it. Its tokens were never reported.
         events.append(AssistantMessage((TextBlock(partial),), "cancelled", cost_usd=0.0))
-        text = partial
-    result = Result(
-        status,
-        run.text if text is None else text,
-        run.usage,
-        run.cost_usd,
-        len(run.stops),
-        pending=tuple(log.open_requests.values()) if status == "waiting" else (),
-        error=error,
-    )
-    return addressed([*events, result], session_id, run.id)
+        result = replace(result, text=partial)
+    if log.run.steering:
+        events.append(Notice("The run ended before the model saw what was last said to it."))
+    return before + addressed([*events, result], log) + _queue_after(log, result.status)
+
+
+def _queue_after(log: Transcript, status: Status) -> list[Event]:
+    """In the same commit, so that a crash cannot strand the queue. A cancel ends the queued runs too."""
+    events = []
+    for queued in log.queue if status == "cancelled" else log.queue[:1]:
+        then = Result("cancelled", cost_usd=0.0) if status == "cancelled" else UserMessage(queued.content)
+        events += stamped([RunStarted(queued=True), then], log.session_id, queued.next_run_id)
+    return events

@@ -2,71 +2,68 @@
 
 import asyncio
 import logging
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from oarlock.protocol.codec import decode_event, encode
-from oarlock.protocol.content import Block, TextBlock
-from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, SessionBusyError
-from oarlock.protocol.events import (
-    Configured,
-    Event,
-    Failure,
-    Result,
-    RunResumed,
-    RunStarted,
-    Status,
-    StepRetried,
-    UserMessage,
-)
+from oarlock.protocol.content import TextBlock
+from oarlock.protocol.errors import ConfigError, HookError, NotFoundError, OarlockError, SessionBusyError
+from oarlock.protocol.events import Configured, Event, Notice, Result, RunResumed, RunStarted, StepRetried, UserMessage
+from oarlock.protocol.fold import RunState, Transcript
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import Setup
-from oarlock.runners.callbacks import describe
-from oarlock.runners.contract import Agent, Runner, TurnResult
-from oarlock.runners.native.loop import native
-from oarlock.runtime.binding import bind
-from oarlock.runtime.context import Context
-from oarlock.runtime.endings import addressed, ending
+from oarlock.runners.hooks import HookInput, advice
+from oarlock.runtime.binding import Binding
+from oarlock.runtime.context import Context, Tree
+from oarlock.runtime.endings import addressed, ending, result_of, stamped
 from oarlock.runtime.journal import Journal
+from oarlock.runtime.opening import submitted
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica, Signal
 from oarlock.runtime.services import Services
+from oarlock.runtime.turn import Outcome, failure, take_turn
+from oarlock.tools.contract import Attachment
 
-RUNNERS: dict[str, Runner] = {"native": native}
 #: How long a cancelled runner gets before its run is ended without it.
 GRACE = 5.0
 
 logger = logging.getLogger("oarlock")
 
 
-class Host:
-    """Starts a run with `prompt`, or continues the session's unfinished one, on a task of its own.
+class Start(NamedTuple):
+    """A new run. With a `template`, the session is not in the store yet and starts from that setup."""
 
-    With a `template`, the session is not in the store yet and starts from that setup.
+    prompt: Prompt
+    template: Setup | None = None
+    #: Whether it is the first run of a session handle, and whether the handle closes with it.
+    first: bool = False
+    last: bool = False
+
+
+class Host:
+    """Starts a run, or continues the session's unfinished one, on a task of its own.
+
     Cancelling that task stops the runner and leaves the run resumable; `cancel` ends the run too.
     """
 
-    def __init__(
-        self,
-        services: Services,
-        replica: Replica,
-        options: Options,
-        prompt: Prompt | None = None,
-        template: Setup | None = None,
-    ) -> None:
+    def __init__(self, services: Services, replica: Replica, options: Options, new: Start | None = None) -> None:
         if services.closed:
             raise ConfigError("This runtime is closed.")
         self.journal = Journal(replica, self._on_change)
-        #: The position after which this host's events come, once there are any.
+        #: The number after which this host's events come, once there are any.
         self.start: int | None = None
         self.run_id = ""
         #: While a reader is attached, how far it has read and asked for more. The run does not park ahead of it.
         self.reader_at: int | None = None
         self.reader_moved = Signal()
-        self._services, self._replica, self._options = services, replica, options
-        self._prompt, self._template = prompt, template
+        self._services, self._replica, self._options, self._new = services, replica, options, new
         self._log = replica.transcript
         self._context: Context | None = None
-        self._runner: asyncio.Task[TurnResult] | None = None
+        self._runner: asyncio.Task[Outcome] | None = None
+        self._output: Any = None
         self._cancelled = False
         self._stop_by: float | None = None
         self.task = asyncio.create_task(self._main())
@@ -84,13 +81,13 @@ class Host:
             if self.start is not None:
                 self.task.get_loop().call_soon_threadsafe(self.task.cancel)
 
-    def read_to(self, pos: int | None) -> None:
-        self.reader_at = pos
+    def read_to(self, seq: int | None) -> None:
+        self.reader_at = seq
         self.reader_moved.fire()
 
     async def begun(self) -> int:
         """Wait for the run's first events, and return `start`. Raises what kept it from starting."""
-        while self.start is None:
+        while self.start is None or self._replica.seq == self.start:
             if self.task.done():
                 await self.result()
             await self.journal.changed.wait()
@@ -105,24 +102,48 @@ class Host:
         result = None if self.task.cancelled() else self.task.result()
         if result is None:
             raise OarlockError(f"Session {self._replica.root_id} was shut down before its run ended. Resume it.")
-        return result
+        return self.typed(result)
+
+    def typed(self, result: Result) -> Result:
+        """With its output as the caller's type."""
+        return result if result.output is None or result.run_id != self.run_id else replace(result, output=self._output)
 
     async def _main(self) -> Result | None:
-        with self.journal:
-            stopping = False
-            while True:
-                try:
-                    await (self._stop() if stopping else self._run())
-                    break
-                except asyncio.CancelledError:
-                    # Stopping is bounded, and a loop that shuts down may cancel again in the middle of it.
-                    stopping = True
-        if self._log.run.id != self.run_id or self._log.run.result is None:
+        services, root_id = self._services, self._replica.root_id
+        self._resources = services.resources.hold(root_id)
+        try:
+            with self.journal:
+                await self._host()
+            return self._hand_on()
+        finally:
+            with suppress(asyncio.CancelledError):
+                if self._new and self._new.last and self.start is not None:
+                    await end_session(self._options, self._log, "close")
+                await asyncio.sleep(0)  # The host of a queued run takes its hold first.
+            if closing := services.resources.release(root_id):
+                with suppress(asyncio.CancelledError):
+                    await closing.closed()
+
+    async def _host(self) -> None:
+        stopping = False
+        while True:
+            try:
+                return await (self._stop() if stopping else self._run())
+            except asyncio.CancelledError:
+                # Stopping is bounded, and a loop that shuts down may cancel again in the middle of it.
+                stopping = True
+
+    def _hand_on(self) -> Result | None:
+        """The result. A run that has parked keeps its code at hand, and one that was queued gets a host."""
+        services, root_id, run = self._services, self._replica.root_id, self._log.run
+        if (ours := self._log.results.get(self.run_id)) is None or (run.id == self.run_id and run.result is None):
             return None
-        if self._log.run.unfinished:
-            self._services.parked[self._replica.root_id] = self._options
+        if run.unfinished and run.id == self.run_id and self._log.setup and self._log.setup.needs:
+            services.parked[root_id] = self._options
+        elif is_next_in_queue(run) and not services.closed:
+            Host(services, Replica(services.store, root_id), self._options)
         # A copy, so that the caller cannot change the transcript through it.
-        result = decode_event(encode(self._log.run.result))
+        result = decode_event(encode(ours))
         assert result.type == "result"
         return result
 
@@ -141,95 +162,120 @@ class Host:
             self.cancel()
 
     async def _run(self) -> None:
-        context = await self._begin()
+        tree, log = await self._begin(), self._log
+        if not log.run.unfinished:  # A hook refused its prompt.
+            return None
+        connected = False
         while not self._cancelled:
-            answers = self._replica.answers
-            self._runner = asyncio.create_task(self._turn(context))
+            answers = len(log.run.answers)
+            self._runner = asyncio.create_task(self._turn(tree, connected))
             await asyncio.wait([self._runner])
-            try:
-                turn = self._runner.result()
-            except (Exception, asyncio.CancelledError) as error:
-                if self.journal.failure:
-                    raise self.journal.failure from None
-                if not isinstance(error, OarlockError):
-                    logger.error("Run %s failed", self.run_id, exc_info=error)
-                return await self._end("error", error=_failure(error))
-            if turn.status != "waiting":
-                return await self._end(turn.status, turn.text)
-            if await self._park(answers):
+            if self.journal.failure:
+                self._runner.add_done_callback(_retrieve)
+                raise self.journal.failure
+            (result, self._output), connected = self._runner.result(), True
+            if await (self._park(answers) if result.status == "waiting" else self._finish(result)):
                 return None
-        return await self._end("cancelled")
+        return await self._end_cancelled()
 
-    async def _turn(self, context: Context) -> TurnResult:
-        return await RUNNERS[context.agent.setup.spec.runner](context, context.emit)
+    async def _turn(self, tree: Tree, connected: bool) -> Outcome:
+        ctx = self._context = Context(tree, tree.binding.agent, self._log)
+        if not connected:
+            try:
+                if notices := await tree.binding.connect(tree.resources):
+                    await ctx.emit(*map(Notice, notices))
+            except ConfigError as error:
+                return failure(ctx, error)
+            ctx.agent = tree.binding.agent
+        return await take_turn(ctx)
 
-    async def _begin(self) -> Context:
-        root_id, log, prompt = self._replica.root_id, self._log, self._prompt
-        new = self._template is not None
+    async def _begin(self) -> Tree:
+        root_id, log, new = self._replica.root_id, self._log, self._new
+        fresh = bool(new and new.template)
         if (other := self._services.local_owner(root_id)) and other.leaving:
             await other.done()
-        if not new:
+        if not fresh:
             await self._replica.refresh()
         # Check before claiming: whoever finds the session claimed trusts the claimant to carry on with it.
-        agent, logged = self._bind(), log.setup
-        files = await prompt.files(agent.setup.cwd) if prompt else []
-        await self.journal.claim(new=new)
+        binding, logged = await self._bind(), log.setup
+        files = await new.prompt.files(binding.agent.setup.cwd) if new else []
+        await self.journal.claim(new=fresh)
         self._check()
         if log.setup is not logged:
-            agent = self._bind()
+            binding = await self._bind()
+        agent = binding.agent
         self._services.owners[root_id] = self
         self._services.parked.pop(root_id, None)
-        self.journal.lease.secrets = tuple(encode(secret)[1:-1] for secret in agent.secrets)
-        if prompt and log.run.unfinished:
+        self.journal.lease.secrets = agent.secrets
+        if new and log.run.unfinished:
             # Its owner is gone, and the user has moved on.
-            await self.journal.commit(ending(root_id, log, "cancelled"))
-        self.run_id = new_id("run") if prompt else log.run.id
-        context = self._context = Context(self.journal, agent, self.run_id)
-        events: list[Event] = [RunStarted() if prompt else RunResumed()]
+            await self.journal.conclude(lambda: ending(log, result_of(log, "cancelled")), give_up=False)
+        self.run_id = new_id("run") if new else log.run.id
+        events: list[Event] = [RunStarted(new.prompt.compact) if new else RunResumed()]
         if agent.setup != log.setup:
             events.append(Configured(agent.setup))
-        if prompt:
-            text: list[Block] = [TextBlock(prompt.text)] if prompt.text.strip() else []
-            events.append(UserMessage((*map(context.keep, files), *text)))
-        elif log.partial_text or log.partial_thinking:
-            events.append(StepRetried("The process that ran this step stopped."))
-        self.start = self._replica.pos
-        await self.journal.commit(addressed(events, root_id, self.run_id))
-        return context
+        events += [Notice(text) for text in dict.fromkeys(binding.notices) if text not in log.noticed]
+        events = stamped(events + (await self._opening(new, binding, files) if new else []), root_id, self.run_id)
+        for cut_off in () if new else _cut_off(log):
+            events += addressed([StepRetried("The process that ran this step stopped.")], cut_off)
+        self.start = self._replica.seq
+        await self.journal.commit(events)
+        return Tree(self.journal, binding, self._resources)
 
-    def _bind(self) -> Agent:
-        if (setup := self._log.setup or self._template) is None:
+    async def _opening(self, new: Start, binding: Binding, files: list[Attachment]) -> list[Event]:
+        hooks, cwd = binding.agent.hooks, binding.agent.setup.cwd
+        about = HookInput(event="SessionStart", session_id=self._replica.root_id, run_id=self.run_id, cwd=cwd)
+        trigger = "new" if new.template else "resume"
+        texts, failures = await advice(hooks if new.first else {}, replace(about, trigger=trigger))
+        events: list[Event] = [*map(Notice, failures), *(UserMessage((TextBlock(text),), "hook") for text in texts)]
+        if new.prompt.compact is None:
+            try:
+                events.append(UserMessage(await submitted(new.prompt.text, files, hooks, about, self.journal.blobs)))
+            except HookError as error:
+                # In this commit, or a crash would leave a run with no prompt to be resumed.
+                events.append(Result("refused", str(error), cost_usd=0.0))
+        return events
+
+    async def _bind(self) -> Binding:
+        if (setup := self._log.setup or (self._new and self._new.template)) is None:
             raise self._replica.store.missing("session", self._replica.root_id)
         self._check()
-        return bind(self._services, setup, self._options)
+        binding = Binding(self._services, setup, self._options, mid_run=self._new is None)
+        await binding.preflight()
+        return binding
 
     def _check(self) -> None:
-        root_id, log, prompt = self._replica.root_id, self._log, self._prompt
-        if prompt and (log.open_requests or (log.run.unfinished and log.run.result)):
+        root_id, log, new = self._replica.root_id, self._log, self._new
+        if new and (log.open_requests or (log.run.unfinished and log.run.result) or is_next_in_queue(log.run)):
             todo = f"Answer {', '.join(log.open_requests)}" if log.open_requests else "Resume it"
             raise SessionBusyError(f"Session {root_id} has a run that is waiting. {todo}, or cancel it.")
-        if not prompt and not log.run.unfinished:
+        if not new and not log.run.unfinished:
             raise NotFoundError(f"Session {root_id} has no unfinished run. Give it a prompt.")
 
     async def _park(self, answers: int) -> bool:
         """Park, unless an answer has come since the runner was called."""
+        log = self._log
 
         def unanswered() -> bool:
-            return self._replica.answers == answers
+            return len(log.run.answers) == answers
 
-        while unanswered() and self.reader_at not in (None, self._replica.pos):
+        while unanswered() and self.reader_at not in (None, self._replica.seq):
             await asyncio.wait([self.journal.changed.wait(), self.reader_moved.wait()], return_when="FIRST_COMPLETED")
-        return await self.journal.conclude(
-            lambda: ending(self._replica.root_id, self._log, "waiting") if unanswered() else []
-        )
+        return await self.journal.conclude(lambda: ending(log, result_of(log, "waiting")) if unanswered() else [])
 
-    async def _end(self, status: Status, text: str | None = None, error: Failure | None = None) -> None:
+    async def _finish(self, result: Result) -> bool:
+        """End the run, unless steering has come that the model should still see."""
+        log = self._log
+        steerable = result.status == "success" and log.run.started.compact is None
+        return await self.journal.conclude(lambda: [] if steerable and log.run.steering else ending(log, result))
+
+    async def _end_cancelled(self) -> None:
+        log = self._log
+
         def events() -> list[Event]:
-            ours = self._log.run.id == self.run_id and not self.journal.lease.given_up
-            return ending(self._replica.root_id, self._log, status, text, error) if ours else []
+            ours = log.run.id == self.run_id and log.run.unfinished and not self.journal.lease.given_up
+            return ending(log, result_of(log, "cancelled")) if ours else []
 
-        if self._context:
-            self._context.close()
         await self.journal.conclude(events)
 
     async def _stop(self) -> None:
@@ -239,17 +285,39 @@ class Host:
             if not self._runner.cancelling():
                 self._runner.cancel()
             await asyncio.wait([self._runner], timeout=max(0, self._stop_by - now))
-            self._runner.add_done_callback(lambda task: task.cancelled() or task.exception())
-        if self._context is None:
+            self._runner.add_done_callback(_retrieve)
+        if self.start is None:
             return
-        self._context.close()
+        if self._context:
+            self._context.close()
+        self.journal.closed = True
         if self._cancelled:
-            await self._end("cancelled")
+            await self._end_cancelled()
         else:
             await self.journal.conclude(list)
         if self.journal.failure:
             raise self.journal.failure
 
 
-def _failure(error: BaseException) -> Failure:
-    return Failure(error.code if isinstance(error, OarlockError) else "error", describe(error))
+def _retrieve(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled():
+        task.exception()
+
+
+def is_next_in_queue(run: RunState) -> bool:
+    """It has come out of the queue, and no process has taken it up yet."""
+    return run.unfinished and run.started.queued and not run.resumed
+
+
+def _cut_off(log: Transcript) -> list[Transcript]:
+    """The sessions of a tree whose reply was still streaming."""
+    own = [log] if log.partial_text or log.partial_thinking else []
+    return own + [found for child in log.children.values() for found in _cut_off(child)]
+
+
+async def end_session(options: Options, log: Transcript, trigger: str) -> None:
+    hooks: Any = options.get("hooks")
+    if hooks and log.setup:
+        about = HookInput(event="SessionEnd", session_id=log.session_id, run_id=log.run.id, cwd=log.setup.cwd)
+        for problem in (await advice(hooks, replace(about, trigger=trigger, result=log.run.result)))[1]:
+            logger.warning("%s", problem)

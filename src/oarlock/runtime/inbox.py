@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import suppress
 
+from oarlock.protocol.answers import Said, answer_to
 from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, SessionBusyError
 from oarlock.protocol.events import CancelRequested, RequestClosed, Result
-from oarlock.protocol.requests import Answer
-from oarlock.runtime.endings import ending
+from oarlock.runtime.endings import ending, result_of
 from oarlock.runtime.host import GRACE, Host
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.options import Options
@@ -15,34 +15,27 @@ from oarlock.runtime.run import Run
 from oarlock.runtime.services import Services
 from oarlock.store import lookups
 
-_ANSWERS = {"allow": Answer("allow"), "deny": Answer("deny"), True: Answer("allow"), False: Answer("deny")}
 
-
-async def answer(
-    services: Services, request_id: str, said: str | bool | Answer, options: Options, only: str | None = None
-) -> Run:
-    given = _ANSWERS.get(said) if isinstance(said, str | bool) else said
-    if not isinstance(given, Answer) or given.decision not in _ANSWERS:
-        raise ConfigError(f"{said!r} does not answer a permission request. Say 'allow' or 'deny'.")
+async def answer(services: Services, request_id: str, said: Said, options: Options, only: str | None = None) -> Run:
     store = services.store
     found = await lookups.find(store, request_id, "request")
-    request, root_id = await lookups.request(store, found.id), found.root_id
+    (request, run_id), root_id = await lookups.request(store, found.id), found.root_id
     if only not in (None, root_id):
         raise NotFoundError(f"Request {request.id} belongs to session {root_id}, not to {only}.")
-    closed = RequestClosed(request.id, given, session_id=request.session_id, run_id=request.run_id)
-    pos = (await store.append(root_id, [closed])).entries[-1][0]
+    closed = RequestClosed(request.id, answer_to(request, said), session_id=root_id, run_id=run_id)
+    seq = (await store.append(root_id, [closed], secrets=services.secrets())).entries[-1][0]
     # An owner cannot park past an answer, so a session that has one is being continued.
     if (host := services.local_owner(root_id)) and not host.leaving:
-        return Run(store, root_id, request.run_id, pos, host)
+        return Run(store, root_id, run_id, seq, host)
     try:
         host = await _take_up(services, root_id, options)
     except (SessionBusyError, NotFoundError):
-        return Run(store, root_id, request.run_id, pos)
+        return Run(store, root_id, run_id, seq)
     except ConfigError as error:
         if await store.is_owned(root_id):
-            return Run(store, root_id, request.run_id, pos)
-        return Run(store, root_id, request.run_id, pos, blocked=type(error)(f"The answer is stored. {error}"))
-    return Run(store, root_id, request.run_id, pos, host)
+            return Run(store, root_id, run_id, seq)
+        return Run(store, root_id, run_id, seq, blocked=type(error)(f"The answer is stored. {error}"))
+    return Run(store, root_id, run_id, seq, host)
 
 
 async def resume(services: Services, root_id: str, options: Options) -> Run:
@@ -73,7 +66,7 @@ async def cancel(services: Services, root_id: str, run_id: str | None = None) ->
         try:
             with Journal(replica) as journal:
                 await journal.claim()
-                await journal.conclude(lambda: ending(root_id, log, "cancelled") if run.unfinished else [])
+                await journal.conclude(lambda: ending(log, result_of(log, "cancelled")) if run.unfinished else [])
         except SessionBusyError:
             if asyncio.get_running_loop().time() > deadline:
                 raise OarlockError(

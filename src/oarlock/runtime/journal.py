@@ -21,6 +21,8 @@ class Journal:
         self.replica = replica
         self.changed = Signal()
         self.failure: BaseException | None = None
+        #: Nothing more is taken from runners.
+        self.closed = False
         self.blobs: dict[str, bytes] = {}
         self._store = replica.store
         self._on_change = on_change
@@ -37,6 +39,7 @@ class Journal:
         if self._watch:
             self._store.unwatch(self._watch)
         self._queued.clear()
+        self.closed = True
         self._store.release(self.lease)
 
     async def claim(self, *, new: bool = False) -> None:
@@ -47,10 +50,10 @@ class Journal:
         if not new:
             await self.replica.refresh()
 
-    def since(self, pos: int) -> list[Entry]:
-        """The entries after `pos`, if they are still at hand."""
-        if self._recent and self._recent[0][0] <= pos + 1:
-            return [entry for entry in self._recent if entry[0] > pos]
+    def since(self, seq: int) -> list[Entry]:
+        """The entries after `seq`, if they are still at hand."""
+        if self._recent and self._recent[0][0] <= seq + 1:
+            return [entry for entry in self._recent if entry[0] > seq]
         return []
 
     def add(self, event: Event) -> None:
@@ -63,15 +66,15 @@ class Journal:
         queued, self._queued = self._queued, []
         await self._settled(self._append([*queued, *events]))
 
-    async def conclude(self, build: Callable[[], Sequence[Event]]) -> bool:
-        """Commit what `build` makes of the log's very end, and give up the lease. It may decline, with no events."""
+    async def conclude(self, build: Callable[[], Sequence[Event]], *, give_up: bool = True) -> bool:
+        """Commit what `build` makes of the log's very end. It may decline, with no events."""
         while True:
             self._flush()
             while self._in_flight:
                 await self.changed.wait()
             if not (events := build()):
                 return False
-            if await self._settled(self._append(events, final=True)):
+            if await self._settled(self._append(events, exact=True, final=give_up)):
                 return True
 
     def _flush(self) -> None:
@@ -82,17 +85,20 @@ class Journal:
     def _catch_up(self) -> None:
         def read(done: asyncio.Future[list[Entry]]) -> None:
             # A failed read is harmless: the next append brings the same entries.
-            if not done.exception() and done.result():
+            if not done.exception():
+                # Even with no entries: another user of the replica may have folded them, and woken nobody.
                 self._took(done.result())
-                self._catch_up()
+                if done.result():
+                    self._catch_up()
 
         if not self.lease.given_up:
-            self._store.read(self.replica.root_id, self.replica.pos).add_done_callback(read)
+            self._store.read(self.replica.root_id, self.replica.seq).add_done_callback(read)
 
-    def _append(self, events: Sequence[Event], *, final: bool = False) -> asyncio.Future[bool]:
+    def _append(self, events: Sequence[Event], *, exact: bool = False, final: bool = False) -> asyncio.Future[bool]:
         if self.failure:
             raise self.failure
-        blobs, self.blobs = self.blobs, {}
+        blobs = dict(self.blobs)
+        self.blobs.clear()
         self._in_flight += 1
         # The caller waits on a future of its own, so that cancelling it cannot keep the fold from the log.
         accepted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -100,8 +106,8 @@ class Journal:
             self.replica.root_id,
             events,
             lease=self.lease,
-            after=self.replica.pos,
-            exact=final,
+            after=self.replica.seq,
+            exact=exact,
             give_up=final,
             blobs=blobs,
         ).add_done_callback(partial(self._appended, accepted, final))
@@ -118,7 +124,7 @@ class Journal:
 
     def _took(self, entries: list[Entry]) -> None:
         try:
-            if self._recent and self._recent[-1][0] != self.replica.pos:
+            if self._recent and self._recent[-1][0] != self.replica.seq:
                 self._recent.clear()
             self._recent.extend(self.replica.apply(entries))
         except Exception as error:

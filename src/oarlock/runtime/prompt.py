@@ -20,6 +20,8 @@ Attachments = Sequence[str | os.PathLike[str] | Attachment]
 class Prompt(NamedTuple):
     text: str
     attachments: Attachments = ()
+    #: Set, to its instructions, for a run that only compacts.
+    compact: str | None = None
 
     async def files(self, cwd: str) -> list[Attachment]:
         """Check the prompt, and load its attachments."""
@@ -27,7 +29,7 @@ class Prompt(NamedTuple):
             raise ConfigError(f"A prompt must be a str, not {type(self.text).__name__}.")
         if isinstance(self.attachments, str | os.PathLike | Attachment):
             raise ConfigError("attachments must be a list, even of one.")
-        if not self.text.strip() and not self.attachments:
+        if not self.text.strip() and not self.attachments and self.compact is None:
             raise ConfigError("The prompt is empty.")
         if len(self.text) > MAX_PROMPT_CHARS:
             raise ConfigError(f"The prompt has {len(self.text):,} characters; the limit is {MAX_PROMPT_CHARS:,}.")

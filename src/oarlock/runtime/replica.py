@@ -42,23 +42,21 @@ class Replica:
     def __init__(self, store: Store, root_id: str) -> None:
         self.store = store
         self.root_id = root_id
-        self.pos = 0
-        self.answers = 0
+        self.seq = 0
         self.transcript = Transcript()
 
     def apply(self, entries: list[Entry]) -> list[Entry]:
         """Returns the entries that were new."""
-        new = [entry for entry in entries if entry[0] > self.pos]
+        new = [entry for entry in entries if entry[0] > self.seq]
         for entry in new:
             event = decoded(self.root_id, entry)
             self.transcript.apply(event)
-            self.answers += event.type == "request_closed"
-            self.pos = entry[0]
+            self.seq = entry[0]
         return new
 
     async def refresh(self) -> None:
         while True:
-            entries = await self.store.read(self.root_id, self.pos)
+            entries = await self.store.read(self.root_id, self.seq)
             self.apply(entries)
             if len(entries) < PAGE:
                 return
@@ -70,21 +68,21 @@ class Cursor:
     def __init__(self, store: Store, root_id: str, after: int) -> None:
         self.store = store
         self.root_id = root_id
-        self.pos = after
+        self.seq = after
         self.unread: deque[Entry] = deque()
 
     async def next(self) -> Event:
         while not self.unread:
             self.unread.extend(await self.fetch())
         entry = self.unread.popleft()
-        self.pos = entry[0]
+        self.seq = entry[0]
         return decoded(self.root_id, entry)
 
     async def fetch(self) -> list[Entry]:
         grew = asyncio.Event()
         watch = self.store.watch(self.root_id, grew.set)
         try:
-            entries = await self.store.read(self.root_id, self.pos)
+            entries = await self.store.read(self.root_id, self.seq)
             if not entries:
                 await grew.wait()
             return entries

@@ -17,15 +17,19 @@ class HostCursor(Cursor):
         super().__init__(replica.store, replica.root_id, after)
         self._host, self._holds = host, holds
 
+    async def next(self) -> Event:
+        event = await super().next()
+        return self._host.typed(event) if event.type == "result" else event
+
     async def fetch(self) -> list[Entry]:
         host, journal = self._host, self._host.journal
-        if self.pos < journal.replica.pos:
-            return journal.since(self.pos) or await self.store.read(self.root_id, self.pos)
+        if self.seq < journal.replica.seq:
+            return journal.since(self.seq) or await self.store.read(self.root_id, self.seq)
         if host.task.done():
             await host.result()
             return await super().fetch()
         if self._holds:
-            host.read_to(self.pos)
+            host.read_to(self.seq)
         await journal.changed.wait()
         return []
 
@@ -59,6 +63,8 @@ class Run:
             cursor = Cursor(self._store, self.session_id, self._after)
         while True:
             event = await cursor.next()
+            if event.run_id != self.id:
+                continue
             if event.type == "result" and self._host:
                 await self._host.done()
             yield event

@@ -3,10 +3,12 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Self, Unpack
 
+from oarlock.protocol.answers import Said
 from oarlock.protocol.events import Event, Result
-from oarlock.protocol.requests import Answer, Request
+from oarlock.protocol.requests import Request
 from oarlock.runtime import inbox
 from oarlock.runtime.options import Options, StrPath, checked_options
 from oarlock.runtime.replica import decoded
@@ -41,18 +43,18 @@ class Runtime:
 
     async def events(self, session_id: str) -> AsyncIterator[Event]:
         """Replay a session's log."""
-        root_id, pos = (await lookups.find(self._store, session_id, "session")).root_id, 0
-        while entries := await self._store.read(root_id, pos):
+        root_id, seq = (await lookups.find(self._store, session_id, "session")).root_id, 0
+        while entries := await self._store.read(root_id, seq):
             for entry in entries:
                 yield decoded(root_id, entry)
-            pos = entries[-1][0]
+            seq = entries[-1][0]
 
     async def pending(self) -> list[Request]:
         """The inbox: every open request, oldest first."""
         return await lookups.open_requests(self._store)
 
-    async def answer(self, request_id: str, answer: str | bool | Answer, **options: Unpack[Options]) -> Run:
-        """Commit "allow", "deny" or an `Answer`, and continue the run. `options` bring the code that it needs."""
+    async def answer(self, request_id: str, answer: Said, **options: Unpack[Options]) -> Run:
+        """Commit an answer, and continue the run. `options` bring the code that it needs."""
         return await inbox.answer(self._services, request_id, answer, checked_options(options))
 
     async def resume(self, id: str, **options: Unpack[Options]) -> Run:
@@ -65,8 +67,16 @@ class Runtime:
         found = await lookups.find(self._store, id, "session", "run", "request")
         run_id = found.id if found.kind == "run" else None
         if found.kind == "request":
-            run_id = (await lookups.request(self._store, found.id)).run_id
+            run_id = (await lookups.request(self._store, found.id))[1]
         return await inbox.cancel(self._services, found.root_id, run_id)
+
+    def trust(self, folder: StrPath = ".", trusted: bool = True) -> str:
+        """Let a project's own files allow tools and start MCP servers, or stop that. Returns the project's root."""
+        from oarlock.project import files, trust
+
+        root = files.project_root(Path(str(checked_options({"cwd": folder})["cwd"])))
+        trust.set_trust(self._services.home, root, trusted)
+        return str(root)
 
     async def close(self, drain: float = 10.0) -> None:
         """Give active runs `drain` seconds to finish, and leave the rest resumable."""
@@ -82,6 +92,7 @@ class Runtime:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await self._services.resources.close()
             await self._services.pool.close()
             await in_thread(self._store.db.close)
 

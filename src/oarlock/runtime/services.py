@@ -9,14 +9,19 @@ import msgspec
 
 from oarlock.models.config import ModelsConfig
 from oarlock.models.http import ConnectionPool
+from oarlock.models.providers import KEY_VARIABLES
 from oarlock.protocol.errors import ConfigError
 from oarlock.runtime.options import Options
 from oarlock.runtime.registry import ToolRegistry
+from oarlock.runtime.resources import ResourcePool
 from oarlock.store import location
 from oarlock.store.log import Store
 
 if TYPE_CHECKING:
     from oarlock.runtime.host import Host
+
+#: A shorter key is a placeholder, such as "dummy", and blanking it out would mangle ordinary text.
+SHORTEST_SECRET = 16
 
 
 class Services:
@@ -26,6 +31,7 @@ class Services:
         self.host_id = host_id or os.environ.get("OARLOCK_HOST") or os.uname().nodename
         self.pool = ConnectionPool()
         self.tools = ToolRegistry()
+        self.resources = ResourcePool()
         self.closed = False
         self.hosts: set[Host] = set()
         #: By session: the host that holds its lease.
@@ -36,6 +42,21 @@ class Services:
     def local_owner(self, root_id: str) -> "Host | None":
         host = self.owners.get(root_id)
         return host if host and host.task.get_loop() is asyncio.get_running_loop() else None
+
+    def local_hosts(self, root_id: str) -> "list[Host]":
+        """With those that have yet to claim the session."""
+        loop = asyncio.get_running_loop()
+        hosts = (host for host in tuple(self.hosts) if host.journal.replica.root_id == root_id)
+        return [host for host in hosts if host.task.get_loop() is loop and not host.task.done()]
+
+    def secrets(self, *more: str) -> tuple[str, ...]:
+        """The providers' keys and these, longest first."""
+        found = {*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), *more}
+        return tuple(sorted((secret for secret in found if len(secret) >= SHORTEST_SECRET), key=len, reverse=True))
+
+    def environment(self, secrets: tuple[str, ...]) -> dict[str, str]:
+        """For commands."""
+        return {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES and value not in secrets}
 
     @cached_property
     def config(self) -> ModelsConfig:
@@ -48,7 +69,10 @@ class Services:
             raise ConfigError(f"Cannot read {path}: {error}") from error
 
     @cached_property
-    def private_paths(self) -> tuple[str, ...]:
+    def database_files(self) -> tuple[str, ...]:
         databases = filter(None, (self.store.path, self.home / "oarlock.db"))
-        paths = [f"{path}{suffix}" for path in databases for suffix in ("", "-wal", "-shm", "-journal", "-owners")]
-        return tuple(path.casefold() for path in paths)
+        return tuple(f"{path}{suffix}" for path in databases for suffix in ("", "-wal", "-shm", "-journal", "-owners"))
+
+    @cached_property
+    def private_paths(self) -> tuple[str, ...]:
+        return tuple(path.casefold() for path in self.database_files)

@@ -3,19 +3,23 @@
 import asyncio
 import copy
 import os
-from typing import Self
+import weakref
+from collections.abc import AsyncIterator
+from typing import Any, Self, Unpack, cast
 
+from oarlock.models.endpoint import canonical_name
+from oarlock.protocol.answers import Said
 from oarlock.protocol.content import Message
-from oarlock.protocol.errors import ConfigError, SessionBusyError, checked
-from oarlock.protocol.events import Result
+from oarlock.protocol.errors import ConfigError, NotFoundError, SessionBusyError, checked
+from oarlock.protocol.events import Event, Result
 from oarlock.protocol.ids import new_id
-from oarlock.protocol.requests import Answer
 from oarlock.protocol.spec import AgentSpec, Setup
-from oarlock.runtime import inbox
-from oarlock.runtime.host import Host
-from oarlock.runtime.options import Options
+from oarlock.runtime import inbox, steering
+from oarlock.runtime.host import Host, Start, end_session
+from oarlock.runtime.merging import CREDENTIALS
+from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments, Prompt
-from oarlock.runtime.replica import Replica
+from oarlock.runtime.replica import Cursor, Replica
 from oarlock.runtime.run import Run
 from oarlock.runtime.services import Services
 from oarlock.runtime.stream import EventStream
@@ -24,14 +28,23 @@ from oarlock.runtime.stream import EventStream
 class Session:
     """One conversation, with at most one run at a time. `create_agent` and `Runtime.open` make one."""
 
-    def __init__(self, services: Services, options: Options, resume: str | None) -> None:
-        self._services = services
-        self._options = options
-        self._replica = Replica(services.store, new_id("ses") if resume is None else str(resume))
+    def __init__(self, services: Services, options: Options, resume: str | None, *, one_run: bool = False) -> None:
+        self._services, self._options, self._one_run = services, options, one_run
         # What a new session starts from. The working directory is the one of now, not of the first prompt.
         self._template = Setup(spec=AgentSpec(), cwd=os.getcwd()) if resume is None else None
-        self._host: Host | None = None
         self._closed = False
+        self._attach(new_id("ses") if resume is None else str(resume))
+
+    def _attach(self, id: str) -> None:
+        self._replica = Replica(self._services.store, id)
+        self._host: Host | None = None
+        self._opened = False
+        #: How far `events` has come; None until that is known.
+        self._followed = 0 if self._template else None
+        self._services.resources.hold(id)
+        self._release = weakref.finalize(self, self._services.resources.release, id)
+        if self._one_run:
+            self._release()
 
     @property
     def id(self) -> str:
@@ -40,25 +53,65 @@ class Session:
 
     async def prompt(self, prompt: str, *, attachments: Attachments = ()) -> Result:
         """Run a prompt to its result. Status `error` is raised as an `OarlockError`; the others are returned."""
-        host = await self._start(Prompt(prompt, attachments))
-        try:
-            return checked(await host.result())
-        except asyncio.CancelledError:
-            host.cancel()
-            await host.done()
-            raise
+        return await self._finish(Prompt(prompt, attachments))
 
     def query(self, prompt: str, *, attachments: Attachments = ()) -> EventStream:
         """Run a prompt, and stream its events."""
-        return EventStream(self._services, lambda: self._start(Prompt(prompt, attachments)))
+        return EventStream(self, lambda: self._start(Prompt(prompt, attachments)))
 
-    async def answer(self, request_id: str, answer: str | bool | Answer) -> Run:
-        """Answer one of this session's requests with "allow", "deny" or an `Answer`, and continue its run."""
+    async def send(self, prompt: str, *, attachments: Attachments = ()) -> Run:
+        """Start a run and return at once. While another is going on or waiting, queue it."""
+        said, store, run_id = Prompt(prompt, attachments), self._services.store, new_id("run")
+        while True:
+            try:
+                host = await self._start(said)
+                after = await host.begun()
+                run = Run(store, self.id, host.run_id, after, host)
+                break
+            except SessionBusyError:
+                if queued_at := await self._say(said, run_id):
+                    after, run = queued_at - 1, Run(store, self.id, run_id, queued_at)
+                    break
+                await asyncio.sleep(0.01)
+        self._followed = after if self._followed is None else self._followed
+        return run
+
+    async def events(self) -> AsyncIterator[Event]:
+        """The session's events from where this was last left, or from the first `send`. It keeps listening."""
+        if self._followed is None:
+            await self._load()
+            self._followed = self._replica.seq
+        cursor = Cursor(self._services.store, self.id, self._followed)
+        while True:
+            event = await cursor.next()
+            self._followed = event.seq
+            yield self._host.typed(event) if self._host and event.type == "result" else event
+
+    async def steer(self, text: str, *, attachments: Attachments = ()) -> None:
+        """Say something to the run that is going on. The model sees it before its next step."""
+        if self._host and not self._host.task.done():
+            await self._host.begun()
+        if not await self._say(Prompt(text, attachments), None):
+            raise NotFoundError(f"Session {self.id} has no run to steer. Give it a prompt.")
+
+    async def answer(self, request_id: str, answer: Said) -> Run:
+        """Answer one of this session's requests, and continue its run."""
         return await inbox.answer(self._services, request_id, answer, self._options, only=self.id)
 
     async def resume(self) -> Run:
         """Continue the unfinished run: one that was answered elsewhere, or whose process is gone."""
         return await inbox.resume(self._services, self.id, self._options)
+
+    async def compact(self, instructions: str = "") -> Result:
+        """Replace the history that the model is sent by a summary."""
+        return await self._finish(Prompt("", compact=str(instructions)))
+
+    def configure(self, **options: Unpack[Options]) -> None:
+        """Change options from the next run on. Here, None puts an option back to its default."""
+        changes: dict[str, Any] = {**dict.fromkeys(options), **checked_options(options)}
+        moved = "model" in changes and self._provider(changes["model"]) != self._provider(self._options.get("model"))
+        kept = {key: value for key, value in self._options.items() if not (moved and key in CREDENTIALS)}
+        self._options = cast(Options, kept | changes)
 
     async def messages(self) -> list[Message]:
         """The conversation so far."""
@@ -66,27 +119,44 @@ class Session:
         return copy.deepcopy(self._replica.transcript.messages)
 
     async def interrupt(self) -> None:
-        """Cancel the run that is going on or waiting, if there is one. The session can be prompted again."""
+        """Cancel the run that is going on or waiting, and those queued. The session can be prompted again."""
         await self._stop_own_run()
         await inbox.cancel(self._services, self.id)
 
     async def clear(self) -> None:
         """Go on in a new, empty session with the same options. The old one stays in the store."""
-        await self._stop_own_run()
+        await self._detach("clear")
         await self._load()
         self._template = self._replica.transcript.setup or self._template
-        self._replica = Replica(self._services.store, new_id("ses"))
+        self._attach(new_id("ses"))
 
     async def close(self) -> None:
-        """Cancel the run that is going on. One that has parked stays in the inbox."""
+        """Cancel the run that is going on, and stop MCP servers and background commands. A parked run stays."""
         self._closed = True
-        await self._stop_own_run()
+        await self._detach("close")
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc: object) -> None:
         await self.close()
+
+    def _provider(self, model: Any) -> str | None:
+        if model is None and (setup := self._replica.transcript.setup):
+            return (setup.spec.model or "").partition(":")[0]
+        return canonical_name(model, os.environ, self._services.config)[0] if isinstance(model, str) else None
+
+    async def _say(self, prompt: Prompt, next_run_id: str | None) -> int | None:
+        return await steering.say(self._services, self._replica, prompt, self._options.get("hooks") or {}, next_run_id)
+
+    async def _finish(self, prompt: Prompt) -> Result:
+        host = await self._start(prompt)
+        try:
+            return checked(await host.result())
+        except asyncio.CancelledError:
+            host.cancel()
+            await host.done()
+            raise
 
     async def _start(self, prompt: Prompt) -> Host:
         while self._host and not self._host.task.done():
@@ -95,17 +165,27 @@ class Session:
             await self._host.done()
         if self._closed:
             raise ConfigError(f"This session is closed. Open it again with resume={self.id!r}.")
-        template = None if self._replica.pos else self._template
-        self._host = Host(self._services, self._replica, self._options, prompt, template)
+        self._opened |= bool(self._host and self._host.start is not None)
+        start = Start(prompt, None if self._replica.seq else self._template, not self._opened, self._one_run)
+        self._host = Host(self._services, self._replica, self._options, start)
         return self._host
 
     async def _stop_own_run(self) -> None:
-        for host in (self._host, self._services.local_owner(self.id)):
-            if host:
+        # Stopping one may let the next in the queue begin.
+        while hosts := self._services.local_hosts(self.id):
+            for host in hosts:
                 host.cancel()
                 await host.done()
 
+    async def _detach(self, trigger: str) -> None:
+        await self._stop_own_run()
+        if self._release.alive and (self._opened or (self._host and self._host.start is not None)):
+            await self._replica.refresh()
+            await end_session(self._options, self._replica.transcript, trigger)
+        if closing := self._release():
+            await closing.closed()
+
     async def _load(self) -> None:
         await self._replica.refresh()
-        if self._template is None and self._replica.pos == 0:
+        if self._template is None and self._replica.seq == 0:
             raise self._services.store.missing("session", self.id)

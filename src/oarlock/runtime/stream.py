@@ -2,21 +2,22 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from oarlock.protocol.answers import Said
 from oarlock.protocol.events import Event
-from oarlock.protocol.requests import Answer
-from oarlock.runtime import inbox
 from oarlock.runtime.host import Host
 from oarlock.runtime.run import HostCursor, Run
-from oarlock.runtime.services import Services
+
+if TYPE_CHECKING:
+    from oarlock.runtime.session import Session
 
 
 class EventStream:
     """Starts its run when the first event is asked for, and ends on a `result`. Leaving it early stops the run."""
 
-    def __init__(self, services: Services, start: Callable[[], Awaitable[Host]]) -> None:
-        self._services = services
+    def __init__(self, session: "Session", start: Callable[[], Awaitable[Host]]) -> None:
+        self._session = session
         self._start = start
         self._host: Host | None = None
         self._cursor: HostCursor | None = None
@@ -41,9 +42,13 @@ class EventStream:
             await self.aclose()
         return event
 
-    async def answer(self, request_id: str, answer: str | bool | Answer) -> Run:
+    async def answer(self, request_id: str, answer: Said) -> Run:
         """Answer a `request_opened` from inside the loop, and the run goes on in this stream."""
-        return await inbox.answer(self._services, request_id, answer, {})
+        return await self._session.answer(request_id, answer)
+
+    async def steer(self, text: str) -> None:
+        """Say something to the run. The model sees it before its next step."""
+        await self._session.steer(text)
 
     async def aclose(self) -> None:
         """Stop the run if it is still going, and wait until it has stopped."""

@@ -1,7 +1,6 @@
 """The event log: who may append to it, appending, reading, and hearing that it grew.
 
-A session and the sessions of its child runs share one log, named by the root session. `pos` numbers the entries of
-that log, and an event's `seq` those of its own session.
+A session and the sessions of its child runs share one log, named by the root session, and one sequence of numbers.
 """
 
 import asyncio
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from oarlock.protocol.codec import encode_event
+from oarlock.protocol.codec import encode, encode_event
 from oarlock.protocol.errors import NotFoundError, SessionBusyError, StoreError
 from oarlock.protocol.events import Event
 from oarlock.store.projections import project
@@ -33,7 +32,7 @@ class Lease:
     root_id: str
     owner: str
     epoch: int = 1
-    secrets: tuple[bytes, ...] = ()
+    secrets: tuple[str, ...] = ()
     #: Whether the store may name this lease as the log's owner.
     claimed: bool = False
     given_up: bool = False
@@ -46,7 +45,7 @@ class Watch:
     #: The watcher's own lease: it needs no word of what it appended itself.
     lease: Lease | None
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
-    pos: int = 0
+    seq: int = 0
 
 
 class Appended(NamedTuple):
@@ -117,43 +116,46 @@ class Store:
         exact: bool = False,
         give_up: bool = False,
         blobs: Mapping[str, bytes] | None = None,
+        secrets: Sequence[str] = (),
     ) -> asyncio.Future[Appended]:
         """Number, stamp and commit events. With `exact`, only if the log still ends at `after`.
 
         `give_up` ends the lease in the same transaction, so that whoever sees these events can claim the log.
         """
 
+        blanked = [encode(secret)[1:-1] for secret in (lease.secrets if lease else secrets)]
+
         def work(db: sqlite3.Connection) -> Appended:
             now = time.time()
-            row = db.execute("SELECT pos, seq, epoch, owner FROM sessions WHERE id = ?", (root_id,)).fetchone()
-            pos, seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
+            row = db.execute("SELECT seq, epoch, owner FROM sessions WHERE id = ?", (root_id,)).fetchone()
+            seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
             if lease and (epoch, owner) != (lease.epoch, lease.owner):
                 raise SessionBusyError(f"Session {root_id} now belongs to another process.")
-            entries = [] if after in (None, pos) else _read(db, root_id, after or 0, pos)
+            entries = [] if after in (None, seq) else _read(db, root_id, after or 0, seq)
             if exact and entries:
                 return Appended(entries, False)
             for event in events:
-                pos, seq = pos + 1, seq + 1
-                data = encode_event(msgspec.structs.replace(event, seq=seq, ts=round(now, 3)))
-                for secret in lease.secrets if lease else ():
+                seq += 1
+                data = encode_event(stamped(event, seq, round(now, 3)))
+                for secret in blanked:
                     data = data.replace(secret, b"[redacted]")
-                project(db, event.type, data)
-                db.execute("INSERT INTO events VALUES (?, ?, ?)", (root_id, pos, data))
-                entries.append((pos, data))
+                project(db, event, data)
+                db.execute("INSERT INTO events VALUES (?, ?, ?)", (root_id, seq, data))
+                entries.append((seq, data))
             for digest, data in (blobs or {}).items():
                 db.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, data))
                 db.execute("INSERT INTO blob_uses VALUES (?, ?) ON CONFLICT DO NOTHING", (root_id, digest))
             db.execute(
-                "UPDATE sessions SET pos = ?, seq = ?, owner = ?, updated_at = ? WHERE id = ?",
-                (pos, seq, None if give_up else owner, now, root_id),
+                "UPDATE sessions SET seq = ?, owner = ?, updated_at = ? WHERE id = ?",
+                (seq, None if give_up else owner, now, root_id),
             )
             # A watcher reads through this same queue, so it cannot get ahead of the commit.
-            self._hint(root_id, pos, lease)
+            self._hint(root_id, seq, lease)
             return Appended(entries, True)
 
         return self.db.run(work, writes=True)
 
-    def _create(self, db: sqlite3.Connection, id: str, lease: Lease | None, now: float) -> tuple[int, int, int, str]:
+    def _create(self, db: sqlite3.Connection, id: str, lease: Lease | None, now: float) -> tuple[int, int, str]:
         if lease is None:
             raise self.missing("session", id)
         self.db.presence.announce()
@@ -161,7 +163,7 @@ class Store:
             "INSERT INTO sessions (id, root_id, epoch, owner, created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?)",
             (id, id, lease.epoch, lease.owner, now, now),
         )
-        return 0, 0, lease.epoch, lease.owner
+        return 0, lease.epoch, lease.owner
 
     def read(self, root_id: str, after: int) -> asyncio.Future[list[Entry]]:
         """Up to PAGE entries."""
@@ -185,10 +187,10 @@ class Store:
         else:
             self._watches.pop(watch.root_id, None)
 
-    def _hint(self, root_id: str, pos: int, author: Lease | None) -> None:
+    def _hint(self, root_id: str, seq: int, author: Lease | None) -> None:
         for watch in self._watches.get(root_id, ()):
             if author is None or watch.lease is author:
-                watch.pos = pos
+                watch.seq = seq
             if author is None or watch.lease is not author:
                 with suppress(RuntimeError):  # The loop has closed.
                     watch.loop.call_soon_threadsafe(watch.wake)
@@ -198,12 +200,18 @@ class Store:
         if self._watches and (version := db.execute("PRAGMA data_version").fetchone()[0]) != self._data_version:
             self._data_version = version
             for root_id, watches in self._watches.copy().items():
-                row = db.execute("SELECT pos FROM sessions WHERE id = ?", (root_id,)).fetchone()
-                if row and any(watch.pos != row[0] for watch in watches):
+                row = db.execute("SELECT seq FROM sessions WHERE id = ?", (root_id,)).fetchone()
+                if row and any(watch.seq != row[0] for watch in watches):
                     self._hint(root_id, row[0], None)
         return bool(self._held or self._watches)
 
 
+def stamped(event: Event, seq: int, ts: float) -> Event:
+    if event.type == "child":
+        return msgspec.structs.replace(event, seq=seq, ts=ts, event=stamped(event.event, seq, ts))
+    return msgspec.structs.replace(event, seq=seq, ts=ts)
+
+
 def _read(db: sqlite3.Connection, root_id: str, after: int, last: int) -> list[Entry]:
-    sql = "SELECT pos, data FROM events WHERE root_id = ? AND pos > ? AND pos <= ? ORDER BY pos"
+    sql = "SELECT seq, data FROM events WHERE root_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
     return db.execute(sql, (root_id, after, last)).fetchall()

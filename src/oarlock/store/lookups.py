@@ -44,9 +44,10 @@ async def find(store: Store, id: str, *kinds: Kind) -> Found:
     return found[0]
 
 
-async def request(store: Store, id: str) -> Request:
-    row = await store.db.run(lambda db: db.execute("SELECT data FROM requests WHERE id = ?", (id,)).fetchone())
-    return msgspec.json.decode(row[0], type=Request)
+async def request(store: Store, id: str) -> tuple[Request, str]:
+    """A request, and the run at the top of the tree that opened it."""
+    row = await store.db.run(lambda db: db.execute("SELECT data, run_id FROM requests WHERE id = ?", (id,)).fetchone())
+    return msgspec.json.decode(row[0], type=Request), row[1]
 
 
 async def open_requests(store: Store) -> list[Request]:

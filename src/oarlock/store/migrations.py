@@ -14,49 +14,65 @@ MIGRATIONS = (
         id TEXT PRIMARY KEY,
         root_id TEXT NOT NULL,
         seq BIGINT NOT NULL DEFAULT 0,
-        pos BIGINT NOT NULL DEFAULT 0,
         epoch BIGINT NOT NULL DEFAULT 0,
         owner TEXT,
         run_id TEXT,
+        title TEXT,
         cwd TEXT,
+        forked_from TEXT,
         created_at DOUBLE PRECISION NOT NULL,
         updated_at DOUBLE PRECISION NOT NULL
     );
     CREATE INDEX sessions_by_cwd ON sessions (cwd);
+    CREATE INDEX sessions_by_root ON sessions (root_id);
+    CREATE INDEX sessions_by_age ON sessions (created_at, id) WHERE id = root_id;
 
     CREATE TABLE events (
         root_id TEXT NOT NULL,
-        pos BIGINT NOT NULL,
+        seq BIGINT NOT NULL,
         data BLOB NOT NULL,
-        PRIMARY KEY (root_id, pos)
+        PRIMARY KEY (root_id, seq)
     );
 
     CREATE TABLE runs (
         id TEXT PRIMARY KEY,
+        root_id TEXT NOT NULL,
         session_id TEXT NOT NULL,
+        parent_id TEXT,
+        agent TEXT NOT NULL,
+        seq BIGINT NOT NULL,
         status TEXT NOT NULL,
+        runnable INTEGER NOT NULL,
         started_at DOUBLE PRECISION NOT NULL,
         ended_at DOUBLE PRECISION,
         input_tokens BIGINT NOT NULL DEFAULT 0,
         output_tokens BIGINT NOT NULL DEFAULT 0,
         cost_nanodollars BIGINT
     );
+    CREATE INDEX runs_by_root ON runs (root_id, seq);
+    CREATE INDEX runnable_runs ON runs (started_at) WHERE runnable = 1;
 
     CREATE TABLE requests (
         id TEXT PRIMARY KEY,
+        root_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
         session_id TEXT NOT NULL,
         opened_at DOUBLE PRECISION NOT NULL,
+        deadline DOUBLE PRECISION,
         closed_at DOUBLE PRECISION,
         data BLOB NOT NULL
     );
+    CREATE INDEX requests_by_root ON requests (root_id);
     CREATE INDEX open_requests ON requests (opened_at, id) WHERE closed_at IS NULL;
+    CREATE INDEX due_requests ON requests (deadline) WHERE closed_at IS NULL AND deadline IS NOT NULL;
 
     CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE blob_uses (
         root_id TEXT NOT NULL,
         digest TEXT NOT NULL,
         PRIMARY KEY (root_id, digest)
-    )
+    );
+    CREATE INDEX uses_by_blob ON blob_uses (digest)
     """,
 )
 

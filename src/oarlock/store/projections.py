@@ -5,22 +5,19 @@ import sqlite3
 from oarlock.protocol.codec import decode_event, encode
 from oarlock.protocol.content import nanodollars
 from oarlock.protocol.errors import NotFoundError, RequestClosedError, SessionBusyError
-from oarlock.protocol.events import Event
+from oarlock.protocol.events import ChildEvent, Event, Result, RunStarted
 
+TITLE_CHARS = 80
 _PROJECTED = {
-    "run_started",
-    "run_resumed",
-    "configured",
-    "request_opened",
-    "request_closed",
-    "cancel_requested",
-    "result",
+    *("run_started", "run_resumed", "result", "configured", "user", "renamed", "forked"),
+    *("request_opened", "request_closed", "cancel_requested", "steered", "queued"),
 }
+_ACTIVE_RUN = "(SELECT run_id FROM sessions WHERE id = ?)"
 
 
-def project(db: sqlite3.Connection, kind: str, data: bytes) -> None:
+def project(db: sqlite3.Connection, event: Event, data: bytes) -> None:
     # From the stored bytes, so that the tables hold nothing that the log does not.
-    if kind in _PROJECTED:
+    if event.type in _PROJECTED or (event.type == "child" and event.event.type in ("run_started", "result")):
         _apply(db, decode_event(data))
 
 
@@ -28,43 +25,70 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
     session, run = event.session_id, event.run_id
     match event.type:
         case "run_started":
-            if not db.execute(
-                "UPDATE sessions SET run_id = ? WHERE id = ? AND run_id IS NULL", (run, session)
-            ).rowcount:
-                raise SessionBusyError(f"Session {session} already has a run.")
-            db.execute(
-                "INSERT INTO runs (id, session_id, status, started_at) VALUES (?, ?, 'running', ?)",
-                (run, session, event.ts),
-            )
+            _start(db, event, None)
+        case "result":
+            _end(db, event)
+        case "child" if event.event.type == "run_started":
+            _start(db, event.event, event)
+        case "child" if event.event.type == "result":
+            _end(db, event.event)
         case "run_resumed":
-            db.execute("UPDATE runs SET status = 'running' WHERE id = ?", (run,))
+            db.execute("UPDATE runs SET status = 'running' WHERE root_id = ? AND ended_at IS NULL", (session,))
+            db.execute("UPDATE runs SET runnable = 1 WHERE id = ?", (run,))
         case "configured":
             db.execute("UPDATE sessions SET cwd = ? WHERE id = ?", (event.setup.cwd, session))
+        case "user" if event.source == "user":
+            title = " ".join(event.text[: 10 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
+            db.execute("UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL", (title, session))
         case "request_opened":
+            request = event.request
             db.execute(
-                "INSERT INTO requests (id, session_id, opened_at, data) VALUES (?, ?, ?, ?)",
-                (event.request.id, session, event.request.opened_at, encode(event.request)),
+                "INSERT INTO requests (id, root_id, run_id, session_id, opened_at, deadline, data)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (request.id, session, run, request.session_id, request.opened_at, request.deadline, encode(request)),
             )
         case "request_closed":
             closing = "UPDATE requests SET closed_at = ? WHERE id = ? AND closed_at IS NULL"
             if not db.execute(closing, (event.ts, event.request_id)).rowcount:
                 raise RequestClosedError(f"Request {event.request_id} was already answered, or its run has ended.")
-        case "cancel_requested":
+            db.execute("UPDATE runs SET runnable = 1 WHERE id = ?", (run,))
+        case "cancel_requested" | "steered" | "queued":
             if not db.execute("SELECT 1 FROM sessions WHERE id = ? AND run_id = ?", (session, run)).fetchone():
                 raise NotFoundError(f"Run {run} has already ended.")
-        case "result":
-            final = event.status != "waiting"
-            db.execute(
-                "UPDATE runs SET status = ?, ended_at = ?, input_tokens = ?, output_tokens = ?, cost_nanodollars = ?"
-                " WHERE id = ?",
-                (
-                    event.status,
-                    event.ts if final else None,
-                    event.usage.input_tokens,
-                    event.usage.output_tokens,
-                    None if event.cost_usd is None else nanodollars(event.cost_usd),
-                    run,
-                ),
-            )
-            if final:
-                db.execute("UPDATE sessions SET run_id = NULL WHERE id = ?", (session,))
+
+
+def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) -> None:
+    session, root = event.session_id, (child or event).session_id
+    if child:
+        db.execute(
+            "INSERT INTO sessions (id, root_id, created_at, updated_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (session, root, event.ts, event.ts),
+        )
+    claim = "UPDATE sessions SET run_id = ? WHERE id = ? AND root_id = ? AND run_id IS NULL"
+    if not db.execute(claim, (event.run_id, session, root)).rowcount:
+        raise SessionBusyError(f"Session {session} already has a run.")
+    db.execute(
+        "INSERT INTO runs (id, root_id, session_id, parent_id, agent, seq, status, runnable, started_at)"
+        f" VALUES (?, ?, ?, {_ACTIVE_RUN}, ?, ?, 'running', ?, ?)",
+        (
+            *(event.run_id, root, session, child and child.parent_id, child.agent if child else ""),
+            *(event.seq, int(child is None), event.ts),
+        ),
+    )
+
+
+def _end(db: sqlite3.Connection, event: Result) -> None:
+    final = event.status != "waiting"
+    cost = None if event.cost_usd is None else nanodollars(event.cost_usd)
+    db.execute(
+        "UPDATE runs SET status = ?, runnable = 0, ended_at = ?, input_tokens = ?, output_tokens = ?,"
+        " cost_nanodollars = ? WHERE id = ?",
+        (
+            *(event.status, event.ts if final else None),
+            *(event.usage.input_tokens, event.usage.output_tokens, cost, event.run_id),
+        ),
+    )
+    if final:
+        db.execute("UPDATE sessions SET run_id = NULL WHERE id = ?", (event.session_id,))
+    else:
+        db.execute("UPDATE runs SET status = 'waiting' WHERE root_id = ? AND ended_at IS NULL", (event.session_id,))

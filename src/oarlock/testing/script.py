@@ -44,6 +44,8 @@ class Turn:
     stop_reason: StopReason | None = None
     usage: Usage | None = None
     delay: float = 0.0
+    #: Titles and URLs, as if the provider had searched the web.
+    sources: Sequence[tuple[str, str]] = ()
 
 
 @dataclass(frozen=True)

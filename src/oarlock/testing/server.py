@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Self
 from oarlock.protocol.codec import well_formed
 from oarlock.protocol.content import Message
 from oarlock.testing.script import Action, Cut, Fail, Player, Raw, Script, Stall, Turn, tokens
-from oarlock.testing.wires import anthropic, chat
+from oarlock.testing.wires import anthropic, chat, responses
 from oarlock.testing.wires.common import BadRequest, ServerWire, check_pairing, event
 
 if TYPE_CHECKING:
     from aiohttp import web
 
-_WIRES: dict[str, ServerWire] = {"/v1/messages": anthropic, "/v1/chat/completions": chat}
+_WIRES: dict[str, ServerWire] = {"/v1/messages": anthropic, "/v1/chat/completions": chat, "/v1/responses": responses}
 
 
 @dataclass(frozen=True)

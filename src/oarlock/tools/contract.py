@@ -1,13 +1,16 @@
 """What a tool is, what it is given and what it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
 from oarlock.protocol.access import Access
 from oarlock.protocol.content import ToolSpec
+from oarlock.protocol.errors import ToolError
+from oarlock.protocol.events import Result, Spent
+from oarlock.protocol.requests import Answer, Question
 
 
 class Attachment(Struct, frozen=True):
@@ -16,6 +19,17 @@ class Attachment(Struct, frozen=True):
     name: str
     media_type: str
     data: bytes
+
+
+class Parked(BaseException):
+    """Unwinds a tool that has to wait for a person. The tool is run again once there is an answer."""
+
+    def __init__(self, *questions: Question) -> None:
+        self.questions = questions
+
+
+def _no_run(*args: Any) -> NoReturn:
+    raise ToolError("This tool only works inside a run.")
 
 
 class ToolContext(Struct, frozen=True, kw_only=True):
@@ -35,6 +49,24 @@ class ToolContext(Struct, frozen=True, kw_only=True):
     hidden: Callable[[str], bool]
     #: Streams text to whoever is watching, as `tool_output`. It never blocks, and any thread may call it.
     write: Callable[[str], None]
+    #: Takes Questions and returns an Answer for each. Until there are answers it parks the run, and the tool is then
+    #: run again from its start, so only a read-only or idempotent tool may ask.
+    ask: Callable[..., list[Answer]] = _no_run
+    #: Gives a prompt to the subagent of that name, or goes on with the one that this call has started.
+    delegate: Callable[[str, str], Awaitable[Result]] = _no_run
+    load_blob: Callable[[str], Awaitable[bytes]] = _no_run
+    #: The command line that runs a program in the session's sandbox, if it has one.
+    confine: Callable[[list[str]], list[str]] = list
+    #: The session's background commands in this process, by id.
+    jobs: dict[str, Any] = {}
+
+
+class Replaced(Struct, frozen=True):
+    """A file that a tool changed: what it held, None if it is new, and the SHA-256 of what it holds."""
+
+    path: str
+    before: bytes | None
+    after: str
 
 
 class ToolReply(Struct, frozen=True):
@@ -45,6 +77,9 @@ class ToolReply(Struct, frozen=True):
     is_error: bool = False
     diff: str | None = None
     state: dict[str, Any] = {}
+    #: What a model call inside the tool cost.
+    spent: Spent | None = None
+    replaced: Replaced | None = None
 
 
 class Tool:
@@ -58,6 +93,8 @@ class Tool:
     read_only: bool = False
     idempotent: bool = False
     needs_approval: bool = False
+    #: A longer result is kept whole in the store, and the model gets its start and its end.
+    max_result_chars: int = 30_000
 
     @property
     def name(self) -> str:

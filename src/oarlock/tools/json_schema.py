@@ -1,4 +1,4 @@
-"""A function tool's validation, from a JSON Schema that its author wrote."""
+"""Validation by a JSON Schema that a user wrote, and a function tool's arguments bound by one."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -21,9 +21,7 @@ _OPENERS = {"additionalProperties", "unevaluatedProperties", "patternProperties"
 
 def from_schema(given: Mapping[str, Any], parameters: Sequence[Parameter]) -> tuple[dict[str, Any], Binder]:
     """Raises TypeError if the schema is malformed, or does not fit the function."""
-    schema = _checked(given)
-    # An empty registry fetches nothing; the default one would download remote references.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    schema = _for_arguments(checked_schema(given))
     properties = schema.get("properties", {})
     named = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
     whole = next(iter(named)) if len(parameters) == len(named) == 1 and not named.keys() & properties else None
@@ -43,15 +41,23 @@ def from_schema(given: Mapping[str, Any], parameters: Sequence[Parameter]) -> tu
     def bind(input: dict[str, Any]) -> dict[str, Any]:
         if closed or not takes_any:
             refuse_unknown(input, known)
-        if error := best_match(validator.iter_errors(input)):
-            at = f" - at `{error.json_path.removeprefix('$.')}`" if error.absolute_path else ""
-            raise invalid(error.message[-500:] + at)
+        if problem := violation(schema, input):
+            raise invalid(problem)
         return {whole: input} if whole else {name: json.loads(text) for name, text in defaults.items()} | input
 
     return schema, bind
 
 
-def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+def violation(schema: dict[str, Any], value: Any) -> str | None:
+    # An empty registry fetches nothing; the default one would download remote references.
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    if (error := best_match(validator.iter_errors(value))) is None:
+        return None
+    return str(error.message[-500:]) + (f" - at `{error.json_path.removeprefix('$.')}`" if error.absolute_path else "")
+
+
+def checked_schema(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Raises TypeError."""
     if not isinstance(given, Mapping):
         raise TypeError(f"its schema must be a dict, not {given!r:.80}")
     try:
@@ -65,6 +71,10 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
         raise TypeError(f"its schema refers to {error.ref!r}, which it does not define; nothing is fetched") from None
     except (TypeError, ValueError) as error:
         raise TypeError(f"its schema is not JSON: {error}") from None
+    return dict(schema)
+
+
+def _for_arguments(schema: dict[str, Any]) -> dict[str, Any]:
     try:
         schema = {"type": "object", **hoisted(schema)}
     except (ValueError, KeyError):

@@ -40,7 +40,8 @@ def run_process(
     Returns the exit code (negative for a signal), or None at the time-out. Whatever it started is killed either way.
     """
     deadline = time.monotonic() + seconds
-    with stop.hold(), _session(argv, cwd, env, stdin) as process, selectors.DefaultSelector() as selector:
+    session = own_session(argv, cwd, env, stdin or subprocess.DEVNULL, subprocess.STDOUT)
+    with stop.hold(), session as process, selectors.DefaultSelector() as selector:
         assert process.stdout
         output = process.stdout.fileno()
         selector.register(output, selectors.EVENT_READ)
@@ -61,7 +62,7 @@ def run_process(
             pump(_POLL_SECONDS)
         code = process.poll()
         if code is None:
-            _signal(process.pid, signal.SIGTERM)
+            signal_session(process.pid, signal.SIGTERM)
         # A moment for what still holds the pipe, such as `> >(tee log)`, to finish.
         grace = time.monotonic() + (_TERM_SECONDS if code is None else _POLL_SECONDS * 2)
         while (selector.get_map() or process.poll() is None) and time.monotonic() < grace:
@@ -74,9 +75,10 @@ def run_process(
 
 
 @contextmanager
-def _session(
-    argv: Sequence[str], cwd: str, env: Mapping[str, str], stdin: IO[bytes] | None
+def own_session(
+    argv: Sequence[str], cwd: str, env: Mapping[str, str], stdin: IO[bytes] | int, stderr: int
 ) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a program. All of its session is killed when the block ends, and its group if this process dies."""
     # The watcher is our child, not the program's: the program cannot wait for it, and we can reap it.
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     watch = ["/bin/sh", "-c", _WATCHER]
@@ -86,9 +88,10 @@ def _session(
         assert watcher.stdin
         with subprocess.Popen(
             argv,
-            stdin=stdin or nothing,
+            bufsize=0,
+            stdin=stdin,
             stdout=pipe,
-            stderr=subprocess.STDOUT,
+            stderr=stderr,
             cwd=cwd,
             env=env,
             start_new_session=True,
@@ -97,11 +100,11 @@ def _session(
                 watcher.stdin.write(b"%d\n" % process.pid)
                 yield process
             finally:
-                _signal(process.pid, signal.SIGKILL)
+                signal_session(process.pid, signal.SIGKILL)
                 watcher.kill()
 
 
-def _signal(leader: int, number: int) -> None:
+def signal_session(leader: int, number: int) -> None:
     """Signal the leader's group and, on Linux, the groups that `timeout` or `set -m` made in its session."""
     groups = {leader}
     with suppress(OSError):

@@ -1,28 +1,51 @@
 """Settling one reply's tool calls: in which order they are judged, and when each may start."""
 
 import asyncio
+from collections.abc import Collection, Iterable
 
 from oarlock.permissions.decisions import Allow, Deny
+from oarlock.permissions.policy import Call
+from oarlock.protocol.content import Block
 from oarlock.protocol.errors import ToolError
-from oarlock.protocol.events import RequestOpened
+from oarlock.protocol.events import RequestOpened, ToolStarted
 from oarlock.protocol.fold import CallState
 from oarlock.runners.contract import Emit, RunContext
-from oarlock.runners.gate import judge_answer, judge_call, request_for
+from oarlock.runners.gate import Verdict, has_callbacks, judge_answer, judge_call, policy_of, request_for
 from oarlock.runners.native import prompts
-from oarlock.runners.native.invocation import Invocation, failed
+from oarlock.runners.native.invocation import Invocation, failed, offered
 from oarlock.tools.contract import ToolReply
 
 MAX_SIDE_BY_SIDE = 32
 
 
-async def settle_calls(ctx: RunContext, emit: Emit) -> bool:
-    """Give each call its result. False means that the rest wait for a person, and that nothing is running."""
-    log, step = ctx.transcript, _Step(ctx, emit)
+async def early_starts(ctx: RunContext, content: Iterable[Block]) -> list[ToolStarted]:
+    """The leading calls that the rules alone let run. Their starts share the reply's commit."""
+    starts: list[ToolStarted] = []
+    for call in () if has_callbacks(ctx.agent) else (block for block in content if block.type == "tool_call"):
+        try:
+            invocation = Invocation(ctx, call)
+            verdict = await judge_call(ctx, call.id, call.name, call.input, invocation.access)
+        except ToolError:
+            break
+        if not isinstance(verdict.decision, Allow) or (starts and not invocation.tool.read_only):
+            break
+        starts.append(invocation.start(verdict.input))
+        if not invocation.tool.read_only or len(starts) == MAX_SIDE_BY_SIDE:
+            break
+    return starts
+
+
+async def settle_calls(ctx: RunContext, emit: Emit, begun: Collection[str]) -> bool:
+    """Give each call its result. False means that the rest wait for a person, and that nothing is running.
+
+    `begun` names the calls whose starts were committed just now, and not by a process that died.
+    """
+    log, step = ctx.transcript, _Step(ctx, emit, begun)
     try:
         while log.calls:
-            seen = log.seq
+            seen = ctx.root.seq
             await step.advance()
-            if log.seq == seen:
+            if ctx.root.seq == seen:
                 if not step.running:
                     return False
                 await asyncio.wait([*step.running.values(), ctx.changed()], return_when=asyncio.FIRST_COMPLETED)
@@ -39,22 +62,27 @@ async def settle_calls(ctx: RunContext, emit: Emit) -> bool:
 
 
 class _Step:
-    def __init__(self, ctx: RunContext, emit: Emit) -> None:
+    def __init__(self, ctx: RunContext, emit: Emit, begun: Collection[str]) -> None:
         self.ctx = ctx
         self.emit = emit
         self.running: dict[str, asyncio.Task[None]] = {}
+        self._begun = begun
         self._judged_ahead: set[str] = set()
+        #: By call: how many answers there were for it when it was last run. It has parked if it has no result.
+        self._ran_with: dict[str, int] = {}
 
     async def advance(self) -> None:
         """Start what can start. A call waits for the mutating calls before it; a mutating one, for all that run."""
-        behind_change = behind_person = False
-        for state in list(self.ctx.transcript.calls.values()):
+        behind_change = behind_person = behind_parked = False
+        tools, log = offered(self.ctx), self.ctx.transcript
+        for state in list(log.calls.values()):
             call = state.call
-            tool = self.ctx.agent.tools.get(call.name)
-            mutates = not (tool and tool.read_only)
+            mutates = not (call.name in tools and tools[call.name].read_only)
             if state.result is None and call.id not in self.running:
-                busy = len(self.running) >= (1 if mutates else MAX_SIDE_BY_SIDE)
-                if not behind_change and not busy:
+                busy = len(self.running) + (mutates and behind_parked) >= (1 if mutates else MAX_SIDE_BY_SIDE)
+                if self._ran_with.get(call.id) == self._answers_for(state):
+                    behind_parked = True
+                elif state.started is not None or not (behind_change or busy):
                     await self._consider(state, ahead=False)
                 elif behind_person and call.id not in self._judged_ahead:
                     # So that the person gets all of this step's requests at once.
@@ -62,10 +90,17 @@ class _Step:
                     await self._consider(state, ahead=True)
             if state.result is None:
                 behind_change |= mutates
-                behind_person |= state.request is not None and state.answer is None
+                behind_person |= state.request is not None and state.request.id not in log.run.answers
+
+    def _answers_for(self, state: CallState) -> int:
+        log = self.ctx.transcript
+        child = log.children.get(state.call.id)
+        return sum(request.id in log.run.answers for request in state.questions) + len(
+            child.run.answers if child else ()
+        )
 
     async def _consider(self, state: CallState, *, ahead: bool) -> None:
-        if state.request and (ahead or state.answer is None):
+        if state.request and (ahead or state.request.id not in self.ctx.transcript.run.answers):
             return
         try:
             await self._judge(state, ahead)
@@ -77,23 +112,29 @@ class _Step:
     async def _judge(self, state: CallState, ahead: bool) -> None:
         ctx, call = self.ctx, state.call
         invocation = Invocation(ctx, call)
-        if state.started and not invocation.repeatable:
-            raise ToolError(prompts.OUTCOME_UNKNOWN)
-        if state.request and state.answer:
-            verdict = judge_answer(ctx, state.request, state.answer, invocation.access)
+        if state.started is not None:
+            if not (invocation.repeatable or call.id in self._begun):
+                raise ToolError(prompts.OUTCOME_UNKNOWN)
+            access = invocation.access(state.started)
+            denial = None if call.id in self._begun else policy_of(ctx).forbids(Call(call.name, state.started, access))
+            verdict = Verdict(denial or Allow(), state.started, access)
+        elif state.request:
+            verdict = judge_answer(ctx, state.request, ctx.transcript.run.answers[state.request.id], invocation.access)
         else:
-            verdict = await judge_call(ctx, call.name, call.input, invocation.access)
+            verdict = await judge_call(ctx, call.id, call.name, call.input, invocation.access)
         if isinstance(verdict.decision, Deny):
-            await self.emit(failed(call, f"Permission denied. {verdict.decision.reason}".strip()))
+            if not (ahead and policy_of(ctx).mode == "plan"):  # A plan before it may yet be approved.
+                await self.emit(failed(call, f"Permission denied. {verdict.decision.reason}".strip()))
         elif isinstance(verdict.decision, Allow):
             if not ahead:
-                self.running[call.id] = asyncio.create_task(invocation.run(verdict.input, self.emit))
+                self._ran_with[call.id] = self._answers_for(state)
+                self.running[call.id] = asyncio.create_task(invocation.run(verdict, state, self.emit))
         else:
             try:
-                preview = await invocation.preview(verdict.input)
+                preview = await invocation.preview(verdict)
             except ToolError:
                 # Why an edit would fail says something about the file, which may be none of the model's business.
-                if not ctx.agent.policy.outside(verdict.access):
+                if verdict.grant and not ctx.agent.policy.outside(verdict.access):
                     raise
                 preview = ToolReply()
             await self.emit(RequestOpened(request_for(ctx, call.id, call.name, verdict, preview.diff), preview.state))

@@ -3,83 +3,169 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
+from oarlock.permissions.policy import Call
 from oarlock.protocol.access import Access
-from oarlock.protocol.codec import encode
-from oarlock.protocol.content import ToolCallBlock
+from oarlock.protocol.codec import encode, well_formed
+from oarlock.protocol.content import FileChange, ToolCallBlock
 from oarlock.protocol.errors import ToolError
-from oarlock.protocol.events import ToolResult, ToolStarted
+from oarlock.protocol.events import Event, RequestOpened, Result, ToolResult, ToolStarted
+from oarlock.protocol.fold import CallState
+from oarlock.protocol.requests import Answer, Question
 from oarlock.runners.callbacks import describe
 from oarlock.runners.contract import Emit, RunContext
-from oarlock.tools.contract import ToolContext, ToolReply
+from oarlock.runners.gate import Verdict
+from oarlock.runners.hooks import filtered
+from oarlock.runners.limits import context_window
+from oarlock.runners.questions import request_to_ask
+from oarlock.tools.builtin.output import shortened
+from oarlock.tools.contract import Attachment, Parked, Tool, ToolContext, ToolReply
+from oarlock.tools.metadata import resolve_tool_meta
 
-MAX_RESULT_CHARS = 100_000
+MAX_KEPT_CHARS = 20_000_000
 MAX_STREAMED_CHARS = 200_000
+#: However small the model's window, a result of this size goes whole.
+SHORT_RESULT_CHARS = 2000
 
 logger = logging.getLogger("oarlock")
+_folder = lru_cache(maxsize=64)(Path)
+
+
+def offered(ctx: RunContext) -> Mapping[str, Tool]:
+    agent, state = ctx.agent, ctx.transcript.tool_state
+    wanted = {name: tool for name, tool in agent.spare_tools.items() if f"offer:{name}" in state}
+    return {**agent.tools, **wanted} if wanted else agent.tools
 
 
 def failed(call: ToolCallBlock, text: str) -> ToolResult:
-    return ToolResult(call.id, call.name, _clipped(text), is_error=True)
+    return ToolResult(call.id, call.name, _clipped(text, Tool.max_result_chars), is_error=True)
 
 
 class Invocation:
     """Raises ToolError for a call that cannot be made."""
 
     def __init__(self, ctx: RunContext, call: ToolCallBlock) -> None:
-        tools = ctx.agent.tools
+        tools = offered(ctx)
         if call.invalid:
             raise ToolError(f"The call was not run. {call.invalid}")
         if call.name not in tools:
             raise ToolError(f"There is no tool named {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
-        self._ctx, self._call, self._tool = ctx, call, tools[call.name]
+        self._ctx, self._call, self.tool = ctx, call, tools[call.name]
         self._may_stream = MAX_STREAMED_CHARS
-        self.repeatable = self._tool.read_only or self._tool.idempotent
+        self._asked = 0
+        self.repeatable = self.tool.read_only or self.tool.idempotent
         self._context = ToolContext(
             session_id=ctx.session_id,
             run_id=ctx.run_id,
             call_id=call.id,
-            cwd=Path(ctx.agent.setup.cwd),
+            cwd=_folder(ctx.agent.setup.cwd),
             env=ctx.agent.env,
             state=ctx.transcript.tool_state,
             offered=frozenset(tools),
-            hidden=ctx.agent.policy.hidden,
+            hidden=ctx.agent.policy.is_private,
             write=self._write,
+            ask=self._ask,
+            delegate=self._delegate,
+            load_blob=ctx.load_blob,
+            confine=ctx.agent.confine,
+            jobs=ctx.jobs,
         )
 
     def access(self, input: dict[str, Any]) -> Access:
         with self._as_tool_error():
-            return self._tool.access(copy.deepcopy(input), self._context)
+            return self.tool.access(copy.deepcopy(input), self._context)
 
-    async def preview(self, input: dict[str, Any]) -> ToolReply:
+    async def preview(self, verdict: Verdict) -> ToolReply:
         with self._as_tool_error():
-            return await self._tool.preview(copy.deepcopy(input), self._context)
+            return await self.tool.preview(copy.deepcopy(verdict.input), self._context)
 
-    async def run(self, input: dict[str, Any], emit: Emit) -> None:
-        call = self._call
-        await emit(ToolStarted(call.id, call.name, input))
+    def start(self, input: dict[str, Any]) -> ToolStarted:
+        return ToolStarted(self._call.id, self._call.name, input, *resolve_tool_meta(self._call.name, input))
+
+    async def run(self, verdict: Verdict, state: CallState, emit: Emit) -> None:
+        """Emits its result; or, if it has to wait for a person, only its questions."""
+        ctx, call, input = self._ctx, self._call, verdict.input
+        if state.started is None:
+            await emit(self.start(input))
+        context = replace(self._context, hidden=ctx.agent.policy.hidden_from(Call(call.name, input, verdict.access)))
         try:
-            with self._as_tool_error():
-                reply = await self._tool.run(copy.deepcopy(input), self._context)
-                encode(reply.state)
-                files = tuple(map(self._ctx.keep, reply.files))
-                result = ToolResult(
-                    call.id, call.name, _clipped(reply.text), reply.is_error, files, reply.diff, reply.state
-                )
+            try:
+                with self._as_tool_error():
+                    reply = await self.tool.run(copy.deepcopy(input), context)
+                    encode(reply.state)
+            except Parked as parked:
+                requests = [request_to_ask(ctx, question, call.id, call.name) for question in parked.questions]
+                return await emit(*map(RequestOpened, requests)) if requests else None
         except ToolError as error:
-            result = failed(call, str(error))
+            reply = ToolReply(str(error), is_error=True)
         finally:
             self._may_stream = 0
-        await emit(result)
+        return await emit(*await self._events(reply, input))
+
+    async def _events(self, reply: ToolReply, input: dict[str, Any]) -> list[Event]:
+        ctx, call, additions = self._ctx, self._call, list[str]()
+        if ctx.agent.hooks:
+            about = {"call_id": call.id, "tool": call.name, "input": input, "output": reply.text}
+            data = ctx.hook_input("PostToolUseFailure" if reply.is_error else "PostToolUse", **about)
+            text, additions, refusal = await filtered(ctx.agent.hooks, data, "output")
+            reply = replace(reply, text=text)
+            if refusal is not None:
+                reply = replace(
+                    reply, text=f"The call ran, but its result is withheld. {refusal}", files=(), is_error=True
+                )
+        text, state = await self._bounded(reply.text) if len(reply.text) > SHORT_RESULT_CHARS else (reply.text, {})
+        change = None
+        if file := reply.replaced:
+            before = None if file.before is None else ctx.keep(Attachment(file.path, "", file.before)).blob
+            change = FileChange(file.path, before, file.after)
+        text, files = "\n\n".join([text, *additions]), tuple(map(ctx.keep, reply.files))
+        result = ToolResult(call.id, call.name, text, reply.is_error, files, reply.diff, change, reply.state | state)
+        return [reply.spent, result] if reply.spent else [result]
+
+    async def _bounded(self, text: str) -> tuple[str, dict[str, Any]]:
+        ctx, agent = self._ctx, self._ctx.agent
+        # As many characters as the window has tokens come to about a quarter of it.
+        window = await context_window(ctx, agent.model) or MAX_KEPT_CHARS
+        if len(text) <= (limit := min(self.tool.max_result_chars, max(window, SHORT_RESULT_CHARS))):
+            return text, {}
+        text = well_formed(_clipped(text, MAX_KEPT_CHARS))
+        for secret in agent.secrets:
+            text = text.replace(secret, "[redacted]")
+        if len(text) <= limit or ("ReadOutput" not in agent.tools and "ReadOutput" not in agent.spare_tools):
+            return _clipped(text, limit), {}
+        return shortened(text, limit, ctx.keep(Attachment("output", "text/plain", text.encode())).blob)
 
     def _write(self, text: str) -> None:
         if text := text[: self._may_stream]:
             self._may_stream -= len(text)
             self._ctx.show(self._call.id, text)
+
+    def _ask(self, *questions: Question) -> list[Answer]:
+        if not self.repeatable:
+            raise ToolError(f"{self._call.name} may not ask: it would run twice, and is not read_only or idempotent.")
+        log, first = self._ctx.transcript, self._asked
+        self._asked += len(questions)
+        if not (requests := log.calls[self._call.id].questions[first : self._asked]) and questions:
+            raise Parked(*questions)
+        if [request.question for request in requests] != [question.text for question in questions]:
+            raise ToolError(f"{self._call.name} asked other questions than the first time, so the answers do not fit.")
+        if any(request.id not in log.run.answers for request in requests):
+            raise Parked
+        return [log.run.answers[request.id] for request in requests]
+
+    async def _delegate(self, name: str, prompt: str) -> Result:
+        if not self.repeatable:
+            raise ToolError(f"{self._call.name} may not delegate: it is not read_only or idempotent.")
+        if (result := await self._ctx.run_child(self._call.id, name, prompt)) is None:
+            raise Parked
+        return result
 
     @contextmanager
     def _as_tool_error(self) -> Iterator[None]:
@@ -95,8 +181,8 @@ class Invocation:
             raise ToolError(describe(error)) from error
 
 
-def _clipped(text: str) -> str:
-    if len(text) <= MAX_RESULT_CHARS:
+def _clipped(text: str, limit: int) -> str:
+    if len(text) <= limit:
         return text
-    half = MAX_RESULT_CHARS // 2
+    half = limit // 2
     return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"

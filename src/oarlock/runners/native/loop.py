@@ -1,15 +1,16 @@
 """The loop. It keeps nothing between steps but the log, so it starts anywhere that a run can stop."""
 
-from typing import Any
-
+from oarlock.models.contract import Reply
 from oarlock.protocol.content import TextBlock
-from oarlock.protocol.errors import StuckError
-from oarlock.protocol.events import PrefixSet, UserMessage
+from oarlock.protocol.errors import ContextFullError, StuckError
+from oarlock.protocol.events import AssistantMessage, Notice, StepRetried, UserMessage
 from oarlock.protocol.fold import Transcript
 from oarlock.runners.contract import Emit, RunContext, TurnResult
+from oarlock.runners.limits import over_budget
 from oarlock.runners.native import prompts
-from oarlock.runners.native.calls import settle_calls
-from oarlock.runners.native.step import take_step
+from oarlock.runners.native.calls import early_starts, settle_calls
+from oarlock.runners.native.compaction import compact, is_nearly_full
+from oarlock.runners.native.step import Caller, kept_blocks
 
 MAX_CUT_OFFS = 3
 MAX_PAUSES = 10
@@ -18,31 +19,44 @@ REPEATS_TO_STOP = 5
 
 
 async def native(ctx: RunContext, emit: Emit) -> TurnResult:
-    log, max_turns = ctx.transcript, ctx.agent.setup.spec.max_turns
-    cache: dict[str, Any] = {}
-    prefix = await _set_prefix(ctx, emit)
+    log, max_turns, caller = ctx.transcript, ctx.agent.setup.spec.max_turns, Caller(ctx, emit)
+    if log.run.started.compact is not None:
+        if not log.run.compacted and not await compact(caller, "manual", log.run.started.compact):
+            await emit(Notice("There is nothing to compact yet."))
+        return TurnResult()
+    begun: set[str] = set()
     while True:
-        if log.calls and not await settle_calls(ctx, emit):
+        if log.calls and not await settle_calls(ctx, emit, begun):
             return TurnResult("waiting")
         if log.messages[-1].role == "assistant" and log.run.stops[-1] not in ("max_tokens", "pause_turn"):
             return TurnResult("refused" if log.run.stops[-1] == "refusal" else "success")
         if max_turns is not None and len(log.run.stops) >= max_turns:
             return TurnResult("max_turns")
+        if over_budget(ctx):
+            return TurnResult("max_budget")
         if nudge := _nudge(log):
             await emit(UserMessage((TextBlock(nudge),), "system"))
-        await take_step(ctx, emit, prefix, cache)
+        await ctx.take_steering()
+        reply = await _next_reply(caller)
+        content = kept_blocks(reply, log)
+        starts = await early_starts(ctx, content)
+        begun = {start.call_id for start in starts}
+        message = AssistantMessage(content, reply.stop_reason, caller.model.name, reply.usage, reply.cost_usd)
+        await emit(message, *map(Notice, reply.notices), *starts)
 
 
-async def _set_prefix(ctx: RunContext, emit: Emit) -> PrefixSet:
-    """Keep the logged prefix where it still holds: a new one costs the prompt cache and the model's thinking."""
-    log, agent = ctx.transcript, ctx.agent
-    old = log.prefix
-    system = old.system if old and not log.prefix_outdated else prompts.system_prompt(agent)
-    tools = tuple(tool.spec for tool in agent.tools.values())
-    if old is None or (old.model, old.system, old.tools) != (agent.model.name, system, tools):
-        await emit(PrefixSet(agent.model.name, system, tools))
-    assert log.prefix
-    return log.prefix
+async def _next_reply(caller: Caller) -> Reply:
+    """Compact at most once: when the context is nearly full, or when the provider says that it is."""
+    compacted = await is_nearly_full(caller) and await compact(caller, "auto")
+    try:
+        return await caller.reply()
+    except ContextFullError as error:
+        if compacted:
+            raise
+        await caller.emit(StepRetried(str(error)))
+        if not await compact(caller, "refused"):
+            raise
+    return await caller.reply()
 
 
 def _nudge(log: Transcript) -> str | None:

@@ -1,7 +1,9 @@
 """What Oarlock says to the model."""
 
 import sys
+from collections.abc import Iterable, Sequence
 
+from oarlock.protocol.codec import encode
 from oarlock.runners.contract import Agent
 
 DEFAULT = """\
@@ -29,7 +31,13 @@ Your last message is the answer, and may be all that the user sees. Keep it shor
 changed, how you checked it, and what is left. Name code as path:line. Never say that something works unless you saw \
 it work."""
 
-PLAN_MODE = "You are in plan mode: investigate, change nothing, and finish with a plan that the user can approve."
+PLAN_MODE = (
+    "Each task starts in plan mode: investigate, and change nothing. If it calls for changes, finish with a plan"
+)
+
+SUBAGENT = "Another agent gave you this task, and sees only your last message. Put all that it needs to know there."
+
+SUMMARISER = "You summarise the record of an agent's work, so that the agent can go on from the summary alone."
 
 CUT_OFF = "Your reply reached the output limit. Go on from exactly where it stopped, without repeating any of it."
 
@@ -53,5 +61,40 @@ def system_prompt(agent: Agent) -> str:
         if setup.host:
             extra = "".join(f"\nAlso open to you: {folder}" for folder in setup.add_dirs)
             parts.append(f"Working directory: {setup.cwd}{extra}\nPlatform: {sys.platform}")
-    parts += [setup.spec.append_system_prompt, PLAN_MODE if setup.spec.permission_mode == "plan" else None]
+    for path, text in agent.instructions.items():
+        parts.append(f"The project's instructions, from {path}:\n\n{text}")
+    parts += [setup.spec.append_system_prompt, SUBAGENT if agent.name else None]
+    if setup.spec.permission_mode == "plan":
+        parts.append(
+            PLAN_MODE + (", and put it to the user with ExitPlanMode." if "ExitPlanMode" in agent.tools else ".")
+        )
+    if agent.output:
+        schema = encode(agent.output.schema).decode()
+        parts.append(f"Your last message must be JSON, with nothing around it, that fits this JSON Schema:\n{schema}")
     return "\n\n".join(filter(None, parts))
+
+
+def summary_request(words: int, wishes: Iterable[str]) -> str:
+    ask = (
+        "The conversation is about to be replaced by a summary, and the work will go on from that alone. Write the "
+        f"summary now, in at most {words} words, and call no tool. Say what the user wants and has ruled out, what "
+        "has been done and found, which files matter and why, what failed, and what comes next. Keep names, paths, "
+        "commands and figures exact."
+    )
+    return "\n\n".join(filter(None, [ask, *wishes]))
+
+
+def summary_piece(so_far: str, piece: str, ask: str) -> str:
+    earlier = f"<summary of the earlier part>\n{so_far}\n</summary of the earlier part>\n\n" if so_far else ""
+    return f"{earlier}<conversation>\n{piece}\n</conversation>\n\n{ask}"
+
+
+def after_compaction(*, task: Sequence[str], summary: str, todos: Sequence[str], latest: str) -> str:
+    sections = {
+        "what the user asked": "\n\n".join(task),
+        "summary": summary,
+        "open to-dos": "\n".join(todos),
+        "your latest calls and their results": latest,
+    }
+    opening = "The conversation grew too long, and this stands in for it. Go on with the work; do not start again."
+    return "\n\n".join([opening, *(f"<{name}>\n{text}\n</{name}>" for name, text in sections.items() if text)])

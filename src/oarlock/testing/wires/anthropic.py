@@ -74,6 +74,11 @@ def _content(turn: Turn) -> Iterator[tuple[Json, Json, list[Json]]]:
         deltas = [{"type": "thinking_delta", "thinking": word} for word in words(turn.thinking)]
         start = {"type": "thinking", "thinking": "", "signature": ""}
         yield start, {"thinking": turn.thinking, **signed}, [*deltas, {"type": "signature_delta", **signed}]
+    if turn.sources:
+        hit = {"type": "web_search_result", "encrypted_content": "scripted"}
+        hits = [hit | {"title": title, "url": url} for title, url in turn.sources]
+        yield {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}, {}, []
+        yield {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": hits}, {}, []
     if turn.text:
         deltas = [{"type": "text_delta", "text": word} for word in words(turn.text)]
         yield {"type": "text", "text": ""}, {"text": turn.text}, deltas
@@ -85,12 +90,14 @@ def _content(turn: Turn) -> Iterator[tuple[Json, Json, list[Json]]]:
 
 def whole(turn: Turn, model: str) -> Json:
     used = turn.usage or Usage()
-    usage = {
+    usage: Json = {
         "input_tokens": used.input_tokens - used.cache_read_tokens - used.cache_write_tokens,
         "cache_read_input_tokens": used.cache_read_tokens,
         "cache_creation_input_tokens": used.cache_write_tokens,
         "output_tokens": used.output_tokens,
     }
+    if turn.sources:
+        usage["server_tool_use"] = {"web_search_requests": 1, "web_fetch_requests": 0}
     head = {"id": "msg_scripted", "type": "message", "role": "assistant", "model": model, "stop_sequence": None}
     content = [start | gained for start, gained, _ in _content(turn)]
     return {**head, "content": content, "stop_reason": turn.stop_reason, "usage": usage}

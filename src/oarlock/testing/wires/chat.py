@@ -42,7 +42,7 @@ def read(body: Json) -> tuple[str, list[str], list[Message]]:
             require(blocks, f"messages: a {role} message has no content")
             thinking = [ThinkingBlock(entry["reasoning_content"])] if entry.get("reasoning_content") else []
             messages.append(Message(role, (*thinking, *blocks)))
-    functions = [tool["function"] for tool in body.get("tools", ())]
+    functions = [tool["function"] for tool in body.get("tools", ()) if tool["type"] == "function"]
     return system, check_tools([(function["name"], function["parameters"]) for function in functions]), messages
 
 
@@ -97,6 +97,8 @@ def opening(turn: Turn, model: str) -> Iterator[bytes]:
     yield _chunk(model, {"role": "assistant"})
     yield from (_chunk(model, {"reasoning_content": word}) for word in words(turn.thinking))
     yield from (_chunk(model, {"content": word}) for word in words(turn.text))
+    for title, url in turn.sources:
+        yield _chunk(model, {"annotations": [{"type": "url_citation", "url_citation": {"title": title, "url": url}}]})
     for index, call in enumerate(turn.calls):
         yield _chunk(model, {"tool_calls": [{"index": index, **_call(call, "")}]})
         for part in halves(call.arguments):

@@ -1,11 +1,13 @@
 """What the built-in tools share: typed arguments, paths and the fingerprints of files that the model has seen."""
 
 import os
+from collections.abc import Mapping
 from functools import cache
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from oarlock.protocol.access import Access
 from oarlock.protocol.codec import well_formed
 from oarlock.protocol.content import ToolSpec
 from oarlock.protocol.errors import ToolError
@@ -31,9 +33,13 @@ class Builtin(Tool, Generic[A]):
 
     description: ClassVar[str]
     arguments: type[A]
+    #: It works on this machine's files.
+    local: ClassVar[bool] = True
 
-    def __init__(self) -> None:
-        self.spec = ToolSpec(type(self).__name__, self.description, _schema(self.arguments))
+    def __init__(self, listing: Mapping[str, str] | None = None) -> None:
+        """`listing` names and describes what the tool can be used on."""
+        lines = (f"- {name}: {' '.join(text.split())[:1500]}" for name, text in (listing or {}).items())
+        self.spec = ToolSpec(type(self).__name__, "\n".join([self.description, *lines]), _schema(self.arguments))
 
     def parse(self, input: dict[str, Any]) -> A:
         # Some models send null for each option that they do not use.
@@ -45,6 +51,10 @@ class Builtin(Tool, Generic[A]):
                 except UnicodeError:
                     raise invalid(f"`{name}` holds half of a surrogate pair, which is not a character") from None
         return convert(given, self.arguments)
+
+    def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
+        self.parse(input)
+        return super().access(input, ctx)
 
     async def run(self, input: dict[str, Any], ctx: ToolContext) -> ToolReply:
         return await in_stoppable_thread(self.work, self.parse(input), ctx)
@@ -60,15 +70,23 @@ def resolve(path: str, ctx: ToolContext) -> str:
     """The absolute path, with links resolved. A hidden one is refused."""
     if "\0" in path or len(path) > 4096:
         raise invalid(f"{path!r:.100} is not a path: it holds a NUL or is over 4096 characters long")
-    if path.partition("/")[0] == "~" and ctx.env.get("HOME"):
-        path = ctx.env["HOME"] + path[1:]
-    real = os.path.realpath(os.path.join(ctx.cwd, os.path.expanduser(path)))
+    real = os.path.realpath(_absolute(path, ctx))
     # At a loop of links realpath gives up, and leaves the links after it unresolved.
     if os.path.realpath(real) != real:
         raise ToolError(f"{path} leads through a loop of symbolic links.")
     if ctx.hidden(real):
         raise ToolError(f"{path} is off limits to file tools.")
     return real
+
+
+def file_access(kind: Literal["read", "edit"], path: str, ctx: ToolContext) -> Access:
+    return Access(kind, resolve(path, ctx), kind == "read", os.path.normpath(_absolute(path, ctx)))
+
+
+def _absolute(path: str, ctx: ToolContext) -> str:
+    if path.partition("/")[0] == "~" and ctx.env.get("HOME"):
+        path = ctx.env["HOME"] + path[1:]
+    return os.path.join(ctx.cwd, os.path.expanduser(path))
 
 
 def shown(path: str, ctx: ToolContext) -> str:
@@ -83,4 +101,4 @@ def state_key(path: str) -> str:
 def fingerprint(data: bytes) -> str:
     import hashlib
 
-    return hashlib.sha256(data).hexdigest()[:32]
+    return hashlib.sha256(data).hexdigest()

@@ -1,6 +1,8 @@
 """Bash: a shell command, with its output streamed and bounded, and its directory kept for the next one."""
 
 import codecs
+import io
+import math
 import os
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -12,17 +14,18 @@ from oarlock.protocol.codec import well_formed
 from oarlock.protocol.errors import ToolError
 from oarlock.tools.arguments import invalid
 from oarlock.tools.builtin.base import Arguments, Builtin
+from oarlock.tools.builtin.jobs import JOB_TOOLS, start_job
 from oarlock.tools.contract import ToolContext, ToolReply
 from oarlock.tools.threads import Stop
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
-HEAD_CHARS = 10_000
-TAIL_CHARS = 20_000
+HEAD_CHARS = TAIL_CHARS = 1_000_000
 STREAM_CHARS = 200_000
 
 #: Nobody is there to page, edit or type a password. With `true` as its editor, git keeps the message that it has.
 UNATTENDED = {
+    "CDPATH": "",
     "TERM": "dumb",
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -47,18 +50,21 @@ _SHELL = (
 
 class BashArguments(Arguments):
     command: Annotated[str, Meta(min_length=1, description="The command line or script to run.")]
-    timeout: Annotated[int, Meta(ge=1, le=MAX_TIMEOUT_MS, description="In milliseconds.")] = DEFAULT_TIMEOUT_MS
+    timeout: Annotated[
+        int,
+        Meta(ge=0, le=MAX_TIMEOUT_MS, description="In milliseconds. By default 2 minutes; in the background, none."),
+    ] = 0
     description: Annotated[str, Meta(description="A few words on what the command is for, kept in the log.")] = ""
+    run_in_background: Annotated[bool, Meta(description="Return at once, with an id for BashOutput.")] = False
 
 
 class Bash(Builtin[BashArguments]):
     description = (
         "Run a bash command and get its stdout and stderr together, with the exit code if it fails. Each call is a new "
         "shell: the directory carries over to the next Bash call (but not to other tools), while variables and "
-        "functions do not. There is no terminal and no input, so pass the flags that skip prompts. Background "
-        "processes are killed when the command ends: start a server and use it in the same call. Long output keeps "
-        "only its start and end; send it to a file if you need it all. Prefer the file and search tools, where you "
-        "have them, to cat, sed, find and grep."
+        "functions do not. There is no terminal and no input, so pass the flags that skip prompts. What you "
+        "start with & is killed when the command ends; for a server or a long job, set run_in_background. Prefer the "
+        "file and search tools, where you have them, to cat, sed, find and grep."
     )
     arguments = BashArguments
 
@@ -69,42 +75,22 @@ class Bash(Builtin[BashArguments]):
         return args
 
     def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
-        return Access("execute", self.parse(input).command)
+        return Access("execute", self.parse(input).command, place=_folder(ctx))
 
     def work(self, args: BashArguments, ctx: ToolContext, stop: Stop) -> ToolReply:
-        import tempfile
-
-        from oarlock.tools.process import find_program, run_process
-
-        bash = find_program("bash", ctx.env)
-        if bash is None:
-            raise ToolError("Cannot run the command: bash is not on PATH.")
-        cwd = kept = str(ctx.state.get("cwd", ctx.cwd))
-        notes = []
-        if not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
-            cwd = str(ctx.cwd)
-            notes.append(f"[{kept} is gone, so the command ran in {cwd}.]")
-        output = _Output(ctx.write)
-        try:
-            with tempfile.TemporaryFile() as file:
-                size = file.write(args.command.encode())
-                file.seek(0)
-                code = run_process(
-                    [bash, "-c", _SHELL, "bash"],
-                    cwd=cwd,
-                    env={**ctx.env, **UNATTENDED},
-                    stdin=file,
-                    seconds=args.timeout / 1000,
-                    on_output=output.add,
-                    stop=stop,
-                )
-                reported = os.fsdecode(os.pread(file.fileno(), 1 << 16, size).rpartition(b"\0")[2])
-        except (OSError, ValueError) as error:
-            raise ToolError(well_formed(f"Cannot run the command: {error}.")) from None
+        cwd, kept = _folder(ctx), str(ctx.state.get("cwd", ctx.cwd))
+        notes = [] if cwd == kept else [f"[{kept} is gone, so the command ran in {cwd}.]"]
+        if args.run_in_background:
+            seconds = args.timeout / 1000 or math.inf
+            with stop.hold():
+                id = start_job(ctx, lambda add, stop: _execute(args.command, cwd, ctx, seconds, add, stop)[0])
+            return ToolReply("\n".join([f"Started in the background, with id {id}.", *notes]), state=JOB_TOOLS)
+        output, timeout = _Output(ctx.write), args.timeout or DEFAULT_TIMEOUT_MS
+        code, reported = _execute(args.command, cwd, ctx, timeout / 1000, output.add, stop)
         if os.path.isabs(reported) and os.path.realpath(reported) != os.path.realpath(cwd):
             cwd = reported
         if code is None:
-            notes.append(f"[Timed out after {args.timeout} ms, and was killed.]")
+            notes.append(f"[Timed out after {timeout} ms, and was killed.]")
         elif code:
             notes.append(f"[Exit code {code}]" if code > 0 else f"[Killed by signal {-code}]")
         text = output.finish()
@@ -115,13 +101,40 @@ class Bash(Builtin[BashArguments]):
         )
 
 
+def _folder(ctx: ToolContext) -> str:
+    kept = str(ctx.state.get("cwd", ctx.cwd))
+    return kept if os.path.isdir(kept) and os.access(kept, os.X_OK) else str(ctx.cwd)
+
+
+def _execute(
+    command: str, cwd: str, ctx: ToolContext, seconds: float, on_output: Callable[[bytes], object], stop: Stop
+) -> tuple[int | None, str]:
+    """The exit code, and the folder that the shell ended in."""
+    import tempfile
+
+    from oarlock.tools.process import find_program, run_process
+
+    bash = find_program("bash", ctx.env)
+    if bash is None:
+        raise ToolError("Cannot run the command: bash is not on PATH.")
+    try:
+        with tempfile.TemporaryFile() as file:
+            size = file.write(command.encode())
+            file.seek(0)
+            argv, env = ctx.confine([bash, "-c", _SHELL, "bash"]), {**ctx.env, **UNATTENDED}
+            code = run_process(argv, cwd=cwd, env=env, stdin=file, seconds=seconds, on_output=on_output, stop=stop)
+            return code, os.fsdecode(os.pread(file.fileno(), 1 << 16, size).rpartition(b"\0")[2])
+    except (OSError, ValueError) as error:
+        raise ToolError(well_formed(f"Cannot run the command: {error}.")) from None
+
+
 class _Output:
     """Streams the start of a command's output, and keeps its head and tail."""
 
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._head = self._tail = ""
+        self._head, self._tail = io.StringIO(), io.StringIO()
         self._size = 0
 
     def add(self, data: bytes, final: bool = False) -> None:
@@ -129,11 +142,15 @@ class _Output:
         if text and (room := STREAM_CHARS - self._size) >= 0:
             self._write(text if len(text) <= room else text[:room] + "\n[Further output is not streamed.]\n")
         self._size += len(text)
-        room = HEAD_CHARS - len(self._head)
-        self._head += text[:room]
-        self._tail = (self._tail + text[room:])[-TAIL_CHARS:]
+        room = HEAD_CHARS - self._head.tell()
+        self._head.write(text[:room])
+        self._tail.write(text[room:])
+        if self._tail.tell() > 2 * TAIL_CHARS:
+            tail, self._tail = self._tail.getvalue(), io.StringIO()
+            self._tail.write(tail[-TAIL_CHARS:])
 
     def finish(self) -> str:
         self.add(b"", final=True)
-        cut = self._size - len(self._head) - len(self._tail)
-        return self._head + (f"\n[... {cut} characters cut ...]\n" if cut else "") + self._tail
+        head, tail = self._head.getvalue(), self._tail.getvalue()[-TAIL_CHARS:]
+        cut = self._size - len(head) - len(tail)
+        return head + (f"\n[... {cut} characters cut ...]\n" if cut else "") + tail

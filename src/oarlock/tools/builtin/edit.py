@@ -16,12 +16,13 @@ from oarlock.tools.builtin.base import (
     MAX_FILE_BYTES,
     Arguments,
     Builtin,
+    file_access,
     fingerprint,
     resolve,
     shown,
     state_key,
 )
-from oarlock.tools.contract import ToolContext, ToolReply
+from oarlock.tools.contract import Replaced, ToolContext, ToolReply
 from oarlock.tools.files import MB, open_regular, replace_file, why_not_text
 from oarlock.tools.threads import Stop, in_thread
 
@@ -46,7 +47,7 @@ class EditArguments(FileArguments):
 A = TypeVar("A", bound=FileArguments)
 
 
-class _Changer(Builtin[A]):
+class Changer(Builtin[A]):
     def change(self, args: A, old: bytes | None, name: str, *, unseen: bool) -> tuple[bytes, str]:
         """The file's new bytes, and what to tell the model. `unseen` is a file that it could have read, and has not."""
         raise NotImplementedError
@@ -55,7 +56,7 @@ class _Changer(Builtin[A]):
         path = self.parse(input).file_path
         if path.endswith("/"):
             raise invalid(f"`file_path` is {path!r:.200}, which names a folder")
-        return Access("edit", resolve(path, ctx))
+        return file_access("edit", path, ctx)
 
     async def preview(self, input: dict[str, Any], ctx: ToolContext) -> ToolReply:
         return await in_thread(self._preview, self.parse(input), ctx)
@@ -99,10 +100,13 @@ class _Changer(Builtin[A]):
             text += " It was a hard link; its other names keep the old content."
         if not diff.replace("\ufffd", "").isascii() and not is_utf8(new):
             text += " The file is not UTF-8 throughout, and the new text was written as UTF-8."
-        return ToolReply(text, diff=diff, state={key: fingerprint(new)})
+        after = fingerprint(new)
+        return ToolReply(
+            text, diff=diff, state={key: after}, replaced=None if new == old else Replaced(path, old, after)
+        )
 
 
-class Write(_Changer[WriteArguments]):
+class Write(Changer[WriteArguments]):
     description = (
         "Create a file, with any missing folders, or replace all of an existing one. Read an existing file first, and "
         "prefer Edit when only part of it changes. A replaced file keeps its line endings and permissions."
@@ -121,7 +125,7 @@ class Write(_Changer[WriteArguments]):
         return new, f"{name} already has this content." if new == old else f"Wrote {name}."
 
 
-class Edit(_Changer[EditArguments]):
+class Edit(Changer[EditArguments]):
     description = (
         "Replace text in an existing file. old_string must match exactly, indentation included, and in one place "
         "only: add neighbouring lines until it does, or set replace_all. Write line breaks as plain newlines; the "

@@ -15,6 +15,7 @@ from oarlock.tools.builtin.base import (
     MAX_FILE_BYTES,
     Arguments,
     Builtin,
+    file_access,
     fingerprint,
     resolve,
     shown,
@@ -50,9 +51,10 @@ class Read(Builtin[ReadArguments]):
     )
     arguments = ReadArguments
     read_only = True
+    max_result_chars = 100_000
 
     def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
-        return Access("read", resolve(self.parse(input).file_path, ctx), True)
+        return file_access("read", self.parse(input).file_path, ctx)
 
     def work(self, args: ReadArguments, ctx: ToolContext, stop: Stop) -> ToolReply:
         path = resolve(args.file_path, ctx)
@@ -81,7 +83,7 @@ def _show(file: BinaryIO, name: str, args: ReadArguments, state: dict[str, str],
     file.seek(0)
     media_type = media.media_type_of(head)
     if media_type == media.PDF:
-        text, note = _pdf_text(file, args.pages, stop)
+        text, note = pdf_text(file, args.pages, stop)
         return ToolReply(_page(io.BytesIO(text.encode()), args, stop) + note, state=state)
     if args.pages:
         raise ValueError("`pages` is for PDFs, and this is not one. Use offset and limit for text")
@@ -147,18 +149,18 @@ def _finish_line(file: BinaryIO, stop: Stop) -> bool:
     return False
 
 
-def _pdf_text(file: BinaryIO, pages: str, stop: Stop) -> tuple[str, str]:
+def pdf_text(file: BinaryIO, pages: str, stop: Stop, most: int = PDF_PAGES) -> tuple[str, str]:
     """The text of the chosen pages, and a note on those that follow."""
     from oarlock.tools.media import open_pdf
 
-    chosen = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", pages or f"1-{PDF_PAGES}")
+    chosen = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", pages or f"1-{most}")
     if not chosen:
         raise ValueError(f'`pages` is {pages!r:.50}; give a page or a range, like "3" or "5-9"')
     if file.seek(0, os.SEEK_END) > MAX_PDF_BYTES:
         raise ValueError(f"it is too large: a PDF is limited to {MAX_PDF_BYTES // MB} MB")
     reader = open_pdf(file)
     total, first = len(reader.pages), int(chosen[1])
-    last = min(int(chosen[2] or first), first + PDF_PAGES - 1, total)
+    last = min(int(chosen[2] or first), first + most - 1, total)
     if not 1 <= first <= last:
         raise ValueError(f"`pages` is {pages!r}, but its pages are 1-{total}")
     parts = []

@@ -11,7 +11,7 @@ from oarlock.protocol.access import Access
 from oarlock.protocol.codec import well_formed
 from oarlock.protocol.errors import ToolError
 from oarlock.tools.arguments import invalid
-from oarlock.tools.builtin.base import Arguments, Builtin, resolve, shown
+from oarlock.tools.builtin.base import Arguments, Builtin, file_access, resolve, shown
 from oarlock.tools.contract import ToolContext, ToolReply
 from oarlock.tools.threads import Stop
 
@@ -53,6 +53,7 @@ class Glob(Builtin[GlobArguments]):
     )
     arguments = GlobArguments
     read_only = True
+    max_result_chars = 100_000
 
     def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
         return Access("read", _split(self.parse(input), ctx)[0], True)
@@ -81,12 +82,14 @@ class Grep(Builtin[GrepArguments]):
     )
     arguments = GrepArguments
     read_only = True
+    max_result_chars = 100_000
 
     def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
         args = self.parse(input)
         if args.glob.startswith(("/", "~/")) or ".." in args.glob.split("/"):
             raise invalid(f"`glob` is {args.glob!r:.200}, but it only picks among the files in `path`. Set `path`")
-        return Access("read", _root(args.path, ctx), True)
+        _root(args.path, ctx)
+        return file_access("read", args.path, ctx)
 
     def work(self, args: GrepArguments, ctx: ToolContext, stop: Stop) -> ToolReply:
         from oarlock.tools.search.lines import count_lines, matching_lines

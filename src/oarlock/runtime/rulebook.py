@@ -1,0 +1,125 @@
+"""A session's rules, gathered from its options and its project; and the check that what they name exists."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, get_args
+
+from oarlock.permissions.rules import Effect, Rule
+from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.spec import Permissions, Setup
+from oarlock.runners.hooks import AgentHookEvent, Hooks, ToolHookEvent
+from oarlock.runtime.options import suggestion
+from oarlock.tools.contract import Tool
+
+if TYPE_CHECKING:
+    from oarlock.project.files import Project
+
+#: What Claude Code's files may call our tools.
+_OLD_NAMES = {"Task": "Agent", "MultiEdit": "Edit", "LS": "Glob", "KillBash": "KillShell"}
+_TRIGGERS = {
+    "PreCompact": ("auto", "manual", "refused"),
+    "SessionStart": ("new", "resume"),
+    "SessionEnd": ("close", "clear"),
+}
+
+
+def renamed(text: str) -> str:
+    name, bracket, rest = text.strip().partition("(")
+    return _OLD_NAMES.get(name, name) + bracket + rest
+
+
+class Rulebook:
+    """A mistake in the caller's own options is an error. One in a project's file that only loses leave is a notice."""
+
+    def __init__(self, setup: Setup) -> None:
+        spec, self._folders = setup.spec, (setup.cwd, *setup.add_dirs)
+        self.notices: list[str] = []
+        self._named: list[tuple[Rule, bool]] = []
+        self._only = None if spec.allowed_tools is None else self.read(spec.allowed_tools, "allow", "allowed_tools")
+        self._never = self.read(spec.disallowed_tools, "deny", "disallowed_tools")
+        self.rules = [*(self._only or ()), *(rule for rule in self._never if rule.specifier)]
+        self._add(spec.permissions, "permissions", own=True)
+
+    def read(self, texts: Collection[str], effect: Effect, source: str, *, own: bool = True) -> list[Rule]:
+        rules = []
+        for text in texts:
+            try:
+                rules.append(Rule(text if own else renamed(text), effect, source, self._folders))
+            except ConfigError as error:
+                if own or effect != "allow":
+                    raise
+                self.notices.append(f"{error} It is left out.")
+        self._named += [(rule, own) for rule in rules]
+        return rules
+
+    def _add(self, lists: Permissions, source: str, *, own: bool) -> None:
+        for effect in get_args(Effect):
+            self.rules += self.read(getattr(lists, effect), effect, source, own=own)
+
+    def add_project(self, project: "Project") -> None:
+        folders = self._folders
+        for path, lists in project.permissions.items():
+            # Its paths start from the folder that holds `.claude`.
+            self._folders = (str(path.parent.parent), *folders)
+            self._add(lists, str(path), own=False)
+        self._folders = folders
+
+    def disallows(self, name: str) -> bool:
+        return any(rule.names(name) and not rule.specifier for rule in self._never)
+
+    def offers(self, name: str) -> bool:
+        return (self._only is None or any(rule.names(name) for rule in self._only)) and not self.disallows(name)
+
+    def may_offer_from(self, server: str) -> bool:
+        prefix = f"mcp__{server}__"
+        wanted = self._only is None or any(_could_name(rule, prefix) for rule in self._only)
+        return wanted and not self.disallows(prefix + "\0")
+
+    def check(self, tools: Mapping[str, Tool], others: Collection[str], unlisted: Collection[str]) -> list[str]:
+        """`others` exist, but not in this session. The tools of the servers in `unlisted` are not known."""
+        notices = []
+        for rule, own in self._named:
+            known = [*tools, *(() if rule.source == "allowed_tools" else others)]
+            problem = None
+            if not any(map(rule.names, known)) and not any(_could_name(rule, f"mcp__{s}__") for s in unlisted):
+                problem = (
+                    f"there is no such tool here. {suggestion(rule.tool, [*known, *(f'mcp__{s}' for s in unlisted)])}"
+                )
+            elif rule.parameter and rule.tool in tools:
+                parameters = tools[rule.tool].spec.input_schema.get("properties", {})
+                if rule.parameter not in parameters:
+                    problem = f"{rule.tool} has no such parameter. {suggestion(rule.parameter, parameters)}"
+            if problem and own:
+                raise rule.error(problem)
+            notices += [str(rule.error(problem))] if problem else []
+        return notices
+
+    def check_choices(self, tool: str, choices: Collection[str]) -> None:
+        for rule, own in self._named:
+            if own and rule.tool == tool and rule.specifier and not any(rule.matches_value(c, {}) for c in choices):
+                raise rule.error(f"there is none of that name. {suggestion(rule.specifier, choices)}")
+
+
+def _could_name(rule: Rule, prefix: str) -> bool:
+    start = rule.tool.partition("*")[0]
+    return rule.names(prefix) or start.startswith(prefix) or ("*" in rule.tool and prefix.startswith(start))
+
+
+def check_matchers(hooks: Hooks, tools: Collection[str], agents: Collection[str], unlisted: Collection[str]) -> None:
+    for event, matcher, part in _alternatives(hooks):
+        known = agents if event in get_args(AgentHookEvent) else _TRIGGERS.get(event, ())
+        if event in get_args(ToolHookEvent):
+            known = tools
+            if unlisted and ("mcp" in part or not re.fullmatch(r"\w+", part)):
+                continue
+        if not any(re.fullmatch(part, name) for name in known):
+            advice = suggestion(part, known) if known else "That hook takes no matcher."
+            raise ConfigError(f"In the {event} matcher {matcher!r}, {part!r} matches nothing. {advice}")
+
+
+def _alternatives(hooks: Hooks) -> Iterator[tuple[str, str, str]]:
+    for event, listed in hooks.items():
+        for matcher in filter(None, (hook.matcher for hook in listed)):
+            yield from (
+                (event, matcher, part) for part in ([matcher] if set("([\\") & set(matcher) else matcher.split("|"))
+            )

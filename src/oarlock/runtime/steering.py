@@ -1,0 +1,36 @@
+"""Saying something to a session while its run goes on: steering that run, or queueing the next. Any process may."""
+
+from typing import Any
+
+from oarlock.protocol.errors import MissingCodeError, NotFoundError
+from oarlock.protocol.events import Event, Queued, Steered
+from oarlock.runners.hooks import HookInput
+from oarlock.runtime.endings import stamped
+from oarlock.runtime.opening import submitted
+from oarlock.runtime.prompt import Prompt
+from oarlock.runtime.replica import Replica
+from oarlock.runtime.services import Services
+
+
+async def say(services: Services, replica: Replica, prompt: Prompt, hooks: Any, next_run_id: str | None) -> int | None:
+    """Steer, or with `next_run_id` queue. Returns the event's number, or None if no run is going on or waiting."""
+    await replica.refresh()
+    log, blobs = replica.transcript, dict[str, bytes]()
+    if not (log.run.unfinished and log.setup):
+        return None
+    guards = [name for name in log.setup.needs.get("hooks", ()) if name.startswith("UserPromptSubmit")]
+    if guards and "UserPromptSubmit" not in hooks:
+        raise MissingCodeError(f"This session's prompts go through hooks ({', '.join(guards)}). Pass `hooks` again.")
+    about = HookInput(
+        event="UserPromptSubmit", session_id=log.session_id, run_id=next_run_id or log.run.id, cwd=log.setup.cwd
+    )
+    content = await submitted(prompt.text, await prompt.files(log.setup.cwd), hooks, about, blobs)
+    event: Event = Queued(next_run_id, content) if next_run_id else Steered(content)
+    while log.run.unfinished:
+        try:
+            events = stamped([event], log.session_id, log.run.id)
+            done = await services.store.append(log.session_id, events, blobs=blobs, secrets=services.secrets())
+            return done.entries[-1][0]
+        except NotFoundError:
+            await replica.refresh()
+    return None

@@ -1,0 +1,79 @@
+"""Subagents: child runs in sessions of their own, which share the root's log, guards and budget."""
+
+import dataclasses
+
+from msgspec.structs import replace
+
+from oarlock.protocol.content import TextBlock
+from oarlock.protocol.errors import ToolError
+from oarlock.protocol.events import ChildEvent, Event, Notice, Result, RunStarted, UserMessage
+from oarlock.protocol.ids import new_id
+from oarlock.runners.contract import Agent
+from oarlock.runners.hooks import advice
+from oarlock.runtime.binding import Binding
+from oarlock.runtime.context import Context
+from oarlock.runtime.endings import ending, stamped
+from oarlock.runtime.turn import take_turn
+
+
+async def run_child(parent: Context, call_id: str, name: str, prompt: str) -> Result | None:
+    tree, depth = parent.tree, len(list(parent.transcript.lineage()))
+    if name not in tree.binding.delegates:
+        raise ToolError(f"There is no subagent {name!r}. Choose from: {', '.join(tree.binding.delegates)}.")
+    if call_id not in parent.transcript.children:
+        await _start(parent, call_id, name, prompt, depth)
+    log = parent.transcript.children[call_id]
+    if log.run.unfinished:
+        result, _ = await take_turn(Context(tree, _child_agent(tree.binding, parent.agent, name, depth), log))
+        if result.status == "waiting":
+            return None
+        await tree.journal.conclude(lambda: ending(log, result), give_up=False)
+    return log.run.result
+
+
+async def _start(parent: Context, call_id: str, name: str, prompt: str, depth: int) -> None:
+    tree, spec = parent.tree, parent.agent.setup.spec
+    tree.children = max(tree.children, parent.root.descendants)
+    if tree.children >= spec.max_subagents:
+        raise ToolError(
+            f"This run has started {spec.max_subagents} subagents, which is its limit. Do the rest yourself."
+        )
+    if depth > spec.max_subagent_depth:
+        raise ToolError(f"Subagents may only go {spec.max_subagent_depth} levels deep. Do this yourself.")
+    tree.children += 1
+    ids = {"session_id": new_id("ses"), "run_id": new_id("run")}
+    data = parent.hook_input("SubagentStart", agent=name, call_id=call_id, prompt=prompt, **ids)
+    texts, failures = await advice(parent.agent.hooks, data)
+    events: list[Event] = [RunStarted(), UserMessage((TextBlock(prompt),)), *map(Notice, failures)]
+    events += [UserMessage((TextBlock(text),), "hook") for text in texts]
+    wrapped = [ChildEvent(name, call_id, parent.session_id, depth, event) for event in stamped(events, **ids)]
+    await tree.journal.commit(stamped(wrapped, parent.root.session_id, parent.root.run.id))
+
+
+def _child_agent(binding: Binding, parent: Agent, name: str, depth: int) -> Agent:
+    definition, model, only, never = binding.delegates[name]
+    spec = parent.setup.spec
+    pool = parent.tools if only is None else {**binding.agent.tools, **binding.private}
+    left_out = ("ExitPlanMode", "Agent") if depth >= spec.max_subagent_depth else ("ExitPlanMode",)
+
+    def kept(tool: str) -> bool:
+        return tool not in left_out and not any(rule.names(tool) and not rule.specifier for rule in never)
+
+    spec = replace(
+        spec,
+        system_prompt=definition.prompt or spec.system_prompt,
+        effort=definition.effort or (None if model else spec.effort),
+        max_turns=definition.max_turns or spec.max_turns,
+        output_schema=None,
+    )
+    denials = tuple(rule for rule in never if rule.specifier)
+    return dataclasses.replace(
+        parent,
+        name=name,
+        setup=replace(parent.setup, spec=spec),
+        model=model or parent.model,
+        tools={n: t for n, t in pool.items() if kept(n) and (only is None or any(rule.names(n) for rule in only))},
+        spare_tools={n: t for n, t in parent.spare_tools.items() if kept(n)},
+        output=None,
+        policy=dataclasses.replace(parent.policy, rules=parent.policy.rules + denials),
+    )

@@ -1,0 +1,65 @@
+"""Reaching an MCP server: a process, streamable HTTP or SSE."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from oarlock.protocol.spec import McpServer
+from oarlock.tools.child import Stderr, spawned
+
+#: A server gets these from our environment, and otherwise only its own `env`.
+_INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LC_ALL", "TMPDIR", "TZ")
+
+
+async def transport(
+    server: McpServer, cwd: str, env: Mapping[str, str], stderr: Stderr, lost: Callable[[], object], at: AsyncExitStack
+) -> Any:
+    """What `mcp.Client` takes. `lost` is called when a process's output ends."""
+    if server.command:
+        env = {name: env[name] for name in _INHERITED if name in env} | server.env
+        return _stdio([server.command, *server.args], os.path.join(cwd, server.cwd or ""), env, stderr, lost)
+    assert server.url
+    if server.type == "sse":
+        return sse_client(server.url, server.headers, sse_read_timeout=7 * 86_400)
+    http = httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None))
+    return streamable_http_client(
+        server.url, http_client=await at.enter_async_context(http), max_sse_event_size=1 << 26
+    )
+
+
+@asynccontextmanager
+async def _stdio(
+    argv: list[str], cwd: str, env: Mapping[str, str], stderr: Stderr, lost: Callable[[], object]
+) -> AsyncIterator[Any]:
+    """Not the package's own: that one leaves the server running if we are killed, and its children if it exits."""
+    to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+    outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](0)
+
+    async def read() -> None:
+        with to_client, suppress(anyio.BrokenResourceError):
+            async for line in child.lines():
+                with suppress(ValueError):  # Servers print banners and logs among their messages.
+                    await to_client.send(SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False)))
+            await child.ended(0.2)  # Time for its last words on stderr.
+        lost()
+
+    async def write() -> None:
+        async for item in from_client:
+            child.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
+
+    with to_client, incoming, outgoing, from_client:
+        async with spawned(argv, cwd, env, stderr) as child, anyio.create_task_group() as tasks:
+            tasks.start_soon(read)
+            tasks.start_soon(write)
+            try:
+                yield incoming, outgoing
+            finally:
+                tasks.cancel_scope.cancel()
