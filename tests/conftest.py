@@ -39,7 +39,7 @@ def serve(monkeypatch):
         yield start
 
 
-@pytest.fixture(params=["anthropic:claude-sonnet-5-5", "openai-chat:gpt-5"])
+@pytest.fixture(params=["anthropic:claude-sonnet-5-5", "openai-chat:gpt-5", "openai:gpt-5"])
 def wire_model(request):
     """A priced model on each wire format."""
     return request.param

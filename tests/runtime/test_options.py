@@ -25,7 +25,7 @@ def clock() -> str:
         ({"allowed_tools": "Read"}, "allowed_tools"),
         ({"allowed_tools": ["read"]}, "Did you mean 'Read'"),
         ({"disallowed_tools": ["Bsh"]}, "Did you mean 'Bash'"),
-        ({"tools": [clock], "allowed_tools": ["Read"]}, "'Read', which is not among the tools"),
+        ({"tools": [clock], "allowed_tools": ["Read"]}, "'Read' in allowed_tools: there is no such tool"),
         ({"tools": [clock, tool(name="clock")(lambda: 1)]}, "Two tools are named 'clock'"),
         ({"tools": clock}, "tools must be a list"),
         ({"tools": [3]}, "3 is not a tool"),

@@ -59,7 +59,8 @@ class Context:
 
     def hook_input(self, event: HookEvent, **fields: Any) -> HookInput:
         place: dict[str, Any] = {"session_id": self.session_id, "run_id": self.run_id, "cwd": self.agent.setup.cwd}
-        return HookInput(event=event, **(place | {"agent": self.agent.name} | fields))
+        place["agent"] = self.agent.name
+        return HookInput(event=event, **(place | fields))
 
     async def take_steering(self) -> list[str]:
         said = [steered.content for steered in self.transcript.run.steering]

@@ -48,7 +48,7 @@ def all_dead(work):
     ids=lambda value: str(value)[:20],
 )
 async def test_output_and_exit_code(agent, command, text, is_error):
-    assert agent.access("Bash", command=command) == Access("execute", command)
+    assert agent.access("Bash", command=command) == Access("execute", command, place=str(agent.cwd))
     reply = await agent.run("Bash", command=command, description="A test")
     assert (reply.text, reply.is_error, reply.state) == (text, is_error, {})
 
@@ -108,9 +108,9 @@ async def test_a_time_out_kills_even_what_ignores_sigterm(agent, all_dead):
 
 
 async def test_long_output_keeps_its_head_and_tail(agent):
-    text = await agent.text("Bash", command="seq 300000")
-    assert text.startswith("1\n2\n") and text.endswith("\n300000\n") and len(text) < 30_100
-    assert f"[... {sum(len(str(n)) + 1 for n in range(1, 300_001)) - 30_000} characters cut ...]" in text
+    text = await agent.text("Bash", command="seq 400000")
+    assert text.startswith("1\n2\n") and text.endswith("\n400000\n") and len(text) < 2_000_100
+    assert f"[... {sum(len(str(n)) + 1 for n in range(1, 400_001)) - 2_000_000} characters cut ...]" in text
     streamed = "".join(agent.streamed)
     assert len(streamed) < 200_100 and streamed.endswith("not streamed.]\n")
 

@@ -6,7 +6,6 @@ import sys
 import jsonschema
 import pytest
 
-from oarlock.protocol.access import Access
 from oarlock.protocol.errors import ToolError
 
 CALLS = {
@@ -18,9 +17,11 @@ CALLS = {
 }
 
 
-def test_the_six_tools_have_valid_schemas(agent):
-    assert list(agent.tools) == ["Read", "Write", "Edit", "Glob", "Grep", "Bash"]
-    assert [name for name, tool in agent.tools.items() if tool.read_only] == ["Read", "Glob", "Grep"]
+def test_the_tools_have_valid_schemas(agent):
+    changing = [name for name, tool in agent.tools.items() if not tool.read_only]
+    assert changing == ["Write", "Edit", "Bash", "KillShell", "NotebookEdit"]
+    for item in agent.tools.values():
+        jsonschema.Draft202012Validator.check_schema(item.spec.input_schema)
     for name, call in CALLS.items():
         jsonschema.validate(call("a"), agent.tools[name].spec.input_schema)
 
@@ -30,7 +31,8 @@ def test_rules_judge_the_real_path(agent, work, name):
     (work / "link").symlink_to(work.parent / "outside")
     kind, read_only = ("edit", False) if name in ("Write", "Edit") else ("read", True)
     for given, real in [("a", "work/a"), ("~/a", "home/a"), ("link/a", "outside/a"), ("link/../a", "a")]:
-        assert agent.access(name, **CALLS[name](given)) == Access(kind, str(work.parent / real), read_only)
+        access = agent.access(name, **CALLS[name](given))
+        assert (access.kind, access.target, access.read_only) == (kind, str(work.parent / real), read_only)
 
 
 @pytest.mark.parametrize("name", CALLS)
