@@ -2,13 +2,15 @@
 
 import asyncio
 import os
+import socket
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
 
-from oarlock import Runtime
+from oarlock import Runtime, query
+from oarlock.testing import ScriptedModel
 
 OARLOCK = str(Path(sys.executable).with_name("oarlock"))
 
@@ -72,3 +74,43 @@ def pid_in(path):
 def alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
+
+
+async def played(script, **options):
+    """The events of a run on a scripted model, and that model."""
+    model = ScriptedModel(script)
+    return await collect(query("Go", model=model, **options)), model
+
+
+async def result_of(call, **options):
+    """The `tool_result` of one call."""
+    events, _ = await played([call, "Done."], **options)
+    assert events[-1].status == "success", events[-1]
+    (result,) = of("tool_result", events)
+    return result
+
+
+async def fate(call, **options):
+    """Whether a call runs, asks or is denied."""
+    events, _ = await played([call, "Done."], **options)
+    if events[-1].status == "waiting":
+        assert not of("tool_started", events)
+        return "asks"
+    assert of("tool_started", events) or of("tool_result", events)[0].text.startswith("Permission denied"), events[-3:]
+    return "runs" if of("tool_started", events) else "denied"
+
+
+def notices(events):
+    return "\n".join(event.text for event in of("notice", events))
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

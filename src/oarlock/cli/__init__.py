@@ -2,7 +2,7 @@
 
 import typer
 
-from oarlock.cli import demo, inbox, run
+from oarlock.cli import demo, inbox, project, run
 
 app = typer.Typer(
     help="Run AI agents. Exit codes: 0 success, 1 failed, 2 usage, 3 waiting on a person, 130 interrupted.",
@@ -11,7 +11,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run.run, inbox.pending, inbox.answer, inbox.cancel, demo.demo):
+for command in (run.run, run.compact, inbox.pending, inbox.answer, inbox.cancel, project.trust, demo.demo):
     app.command()(command)
 
 

@@ -5,10 +5,10 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 
-from oarlock import Answer, Event, Request, Result, Runtime
+from oarlock import Event, Result, Runtime
+from oarlock.cli.asking import ask
 from oarlock.cli.command import FAILED, INTERRUPTED, WAITING
 from oarlock.cli.render import Printer
-from oarlock.cli.terminal import read_line
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -46,19 +46,7 @@ async def _follow(rt: Runtime, events: AsyncIterator[Event], printer: Printer) -
         assert event.type == "result"
         if not event.pending or printer.as_json or not sys.stderr.isatty():
             return event
-        if (answer := await _ask(event.pending[0], printer)) is None:
+        printer.ask(event.pending[0])
+        if (answer := await ask(event.pending[0])) is None:
             return event
         events = (await rt.answer(event.pending[0].id, answer)).events()
-
-
-async def _ask(request: Request, printer: Printer) -> Answer | None:
-    printer.ask(request)
-    while (line := await read_line("  y = allow, n [reason] = deny, l = decide later: ")) is not None:
-        word, _, rest = line.partition(" ")
-        if line.lower() in ("y", "yes", "allow"):
-            return Answer("allow")
-        if word.lower().rstrip(",") in ("n", "no", "deny"):
-            return Answer("deny", rest.strip())
-        if line.lower() in ("l", "later"):
-            break
-    return None

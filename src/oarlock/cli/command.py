@@ -14,6 +14,7 @@ FAILED, USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 StoreFlag = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="sqlite:///PATH or memory. Default: OARLOCK_STORE.")
 ]
+McpFlag = Annotated[str | None, typer.Option("--mcp-config", metavar="FILE", help="MCP servers, as in .mcp.json.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON: for a run, one event a line.")]
 
 

@@ -7,7 +7,7 @@ import typer
 
 from oarlock import Answer, ConfigError, Runtime
 from oarlock.cli.attend import attend
-from oarlock.cli.command import JsonFlag, StoreFlag, execute
+from oarlock.cli.command import JsonFlag, McpFlag, StoreFlag, execute
 from oarlock.cli.render import short_id, show_request
 from oarlock.cli.terminal import say, say_json
 from oarlock.protocol.codec import encode
@@ -22,7 +22,8 @@ def pending(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
             say_json(encode({"items": requests}))
             return 0
         for request in requests:
-            say(f"{short_id(request)}  {_age(request.opened_at)} ago  {request.session_id}", err=False)
+            about = request.agent or "main agent", f"{_age(request.opened_at)} ago", request.session_id
+            say("  ".join((short_id(request), *about)), err=False)
             show_request(request, err=False)
         if not requests:
             say("Nothing is waiting.")
@@ -33,18 +34,22 @@ def pending(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
 
 def answer(
     id: Annotated[str, typer.Argument(help="The request, as `oarlock pending` shows it.")],
-    response: Annotated[str, typer.Argument(help="allow or deny.")],
+    response: Annotated[list[str], typer.Argument(help="allow, allow_session or deny; for a question, the answer.")],
     reason: Annotated[str, typer.Option(help="With deny: what the model is told.")] = "",
+    mcp_config: McpFlag = None,
     store: StoreFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Answer a request, and continue its run here."""
+    """Answer a request, and continue its run here. Give each of several choices as an argument of its own."""
 
     async def body(rt: Runtime) -> int:
-        if reason and response != "deny":
+        if reason and response != ["deny"]:
             raise ConfigError("--reason goes with deny.")
-        run = await rt.answer(id, Answer("deny", reason) if reason else response)
-        return await attend(rt, run.session_id, run.events(), as_json)
+        said = Answer("deny", reason) if reason else response[0] if len(response) == 1 else response
+        run = await rt.answer(id, said, mcp_servers=mcp_config)
+        # While a handle is open, MCP servers and background commands outlast a question asked in place.
+        async with await rt.open(resume=run.session_id):
+            return await attend(rt, run.session_id, run.events(), as_json)
 
     execute(store, body)
 

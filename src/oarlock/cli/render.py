@@ -1,12 +1,12 @@
 """Showing a run's events: the answer on stdout, and progress on stderr."""
 
 import sys
+import time
 
 from oarlock import Event, Request, Result, encode_event
 from oarlock.cli.terminal import say, say_diff, say_json
 from oarlock.protocol.codec import encode
 
-_MAIN_ARGUMENTS = ("command", "pattern", "file_path")
 _ENDINGS = {
     "cancelled": "Cancelled.",
     "refused": "The model refused.",
@@ -21,11 +21,20 @@ def short_id(request: Request) -> str:
 
 def show_request(request: Request, *, err: bool = True) -> None:
     # Indented, so that a command of several lines cannot pass for our own output.
-    say("  " + request.question.replace("\n", "\n  "), "yellow", err=err)
+    say(_indented(request.question), "yellow", err=err)
     if request.detail:
-        say(f"  {request.detail}", "dim", err=err)
+        say(_indented(request.detail), None if request.kind == "plan" else "dim", err=err)
+    for number, option in enumerate(request.options, 1):
+        say(_indented(f"{number}. {option}"), err=err)
+    if request.deadline:
+        then = f", and then the answer is: {request.default.text}" if request.default else ""
+        say(_indented(f"Open until {time.strftime('%Y-%m-%d %H:%M', time.localtime(request.deadline))}{then}"), err=err)
     if request.diff:
         say_diff(request.diff, err=err)
+
+
+def _indented(text: str) -> str:
+    return "  " + text.replace("\n", "\n  ")
 
 
 def _brief(text: str) -> str:
@@ -61,20 +70,28 @@ class Printer:
                 self.end_line()
                 if not self._live and event.stop_reason == "tool_use" and event.text.strip():
                     say(event.text.strip())
+            case "child":
+                self._progress(event.event, f"{'  ' * event.depth}{event.agent}: ")
+            case _:
+                self._progress(event, "")
+
+    def _progress(self, event: Event, lead: str) -> None:
+        match event.type:
             case "tool_started":
-                main = next((event.input[name] for name in _MAIN_ARGUMENTS if name in event.input), None)
-                self._line(f"[{event.name}] {_brief(str(main or encode(event.input).decode()))}", "cyan")
+                self._line(f"{lead}[{event.name}] {event.summary}", "cyan")
             case "tool_result" if event.is_error:
                 # Output that was streamed is on the screen already; the last line says what went wrong.
                 text = event.text.rstrip().rpartition("\n")[2] if event.call_id in self._streamed else event.text
-                self._line(f"  {event.name}: {_brief(text)}", "red")
+                self._line(f"{lead or '  '}{event.name}: {_brief(text)}", "red")
             case "tool_result" if event.diff and event.diff not in self._shown_diffs:
                 self.end_line()
                 say_diff(event.diff)
             case "step_retried":
-                self._line(f"Trying again in {event.delay:.1f} s: {event.reason}", "yellow")
+                self._line(f"{lead}Trying again in {event.delay:.1f} s: {event.reason}", "yellow")
+            case "compacted":
+                self._line(f"{lead}Compacted a context of about {event.tokens_before:,} tokens.", "dim")
             case "notice":
-                self._line(event.text, "yellow")
+                self._line(lead + event.text, "yellow")
 
     def ask(self, request: Request) -> None:
         self.end_line()
@@ -84,7 +101,7 @@ class Printer:
     def finish(self, result: Result) -> None:
         self.end_line()
         if not self.as_json and not self._live and result.text and result.status not in ("waiting", "error"):
-            say(result.text.removesuffix("\n"), err=False)
+            say(result.text.removesuffix("\n") if result.output is None else encode(result.output).decode(), err=False)
         if result.error:
             say(f"error: {result.error.message}", "red")
         elif result.status in _ENDINGS:
@@ -92,7 +109,8 @@ class Printer:
         if self.as_json:
             return
         for request in result.pending:
-            say(f"Waiting for: oarlock answer {short_id(request)} allow|deny")
+            choices = "TEXT" if request.kind == "question" else "allow|deny"
+            say(f"Waiting for: oarlock answer {short_id(request)} {choices}")
             if request.diff not in self._shown_diffs or request.diff is None:
                 show_request(request)
         usage, cost = result.usage, "unpriced" if result.cost_usd is None else f"${result.cost_usd:.4f}"

@@ -50,7 +50,8 @@ async def compact(caller: Caller, trigger: Literal["auto", "manual", "refused"],
     room = min(max(window // 3, 500), 40_000)
     ask = prompts.summary_request(room // 8, [wishes, *texts])
     summary = await _in_place(caller, ask) if trigger != "refused" and before < window else ""
-    summary = summary or await _in_pieces(caller, ask, old, window, room)
+    if not summary:
+        summary, room = await _in_pieces(caller, ask, old, window, room)
     staying = [message.text for message in log.history[len(old) :]]
     asked = log.prompts[:1] + log.prompts[min(log.run.first_prompt, len(log.prompts) - 1) :]
     task = [prompt for prompt in dict.fromkeys(asked) if prompt not in staying]
@@ -96,13 +97,13 @@ async def _in_place(caller: Caller, ask: str) -> str:
     return summary if reply.stop_reason in ("end_turn", "max_tokens") else ""
 
 
-async def _in_pieces(caller: Caller, ask: str, old: Sequence[Message], window: int, room: int) -> str:
-    """For a history that is too long to send: as text, a piece at a time, each smaller after a refusal."""
+async def _in_pieces(caller: Caller, ask: str, old: Sequence[Message], window: int, room: int) -> tuple[str, int]:
+    """For a history that is too long to send: as text, a piece at a time. A refusal shrinks the pieces and `room`."""
     size = max(window * CHARS_PER_TOKEN // 2, SMALLEST_PIECE)
     rest, summary = _flat(old, size // 2), ""
 
     async def request() -> ModelRequest:
-        text = prompts.summary_piece(_clipped(summary, min(room, size)), rest[:size], ask)
+        text = prompts.summary_piece(_clipped(summary, room), rest[:size], ask)
         messages = [Message("user", (TextBlock(text),))]
         return ModelRequest(system=prompts.SUMMARISER, messages=messages, tools=(), load_blob=caller.ctx.load_blob)
 
@@ -115,9 +116,10 @@ async def _in_pieces(caller: Caller, ask: str, old: Sequence[Message], window: i
             if size == SMALLEST_PIECE:
                 raise
             size = max(min(size, len(rest)) // 2, SMALLEST_PIECE)
+            room = min(room, size // 2)
     if not summary:
         raise ModelError("The conversation must be compacted, and the model gave no summary of it.")
-    return summary
+    return summary, room
 
 
 async def _paid(caller: Caller, reply: Reply) -> str:

@@ -39,12 +39,12 @@ class Caller:
     async def prefix(self) -> PrefixSet:
         """Keep the logged prefix where it still holds: a new one costs the prompt cache and the model's thinking."""
         log, tools, name = self.ctx.transcript, offered(self.ctx), self.model.name
-        if (name, len(tools)) != self._prefix_for:
+        if (made_for := (name, len(tools), log.history[0])) != self._prefix_for:
             old, specs = log.prefix, tuple(tool.spec for tool in tools.values())
             system = old.system if old and not log.prefix_outdated else prompts.system_prompt(self.ctx.agent)
             if old is None or (old.model, old.system, old.tools) != (name, system, specs):
                 await self.emit(PrefixSet(name, system, specs))
-            self._prefix_for = name, len(tools)
+            self._prefix_for = made_for
         assert log.prefix
         return log.prefix
 
