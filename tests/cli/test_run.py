@@ -15,7 +15,7 @@ import pytest
 
 from oarlock.cli.demo import FILES
 from oarlock.testing import Call, Turn
-from tests.support import OARLOCK, alive, cli, pid_in, results_sent, started, wait_for
+from tests.support import OARLOCK, alive, cli, pid_in, results_sent, started, wait_for, write
 
 SLEEP = Call("Bash", command="echo $$ > pid; sleep 100")
 FIX = Call("Edit", file_path="auth.py", old_string="] < now", new_string="] > now")
@@ -76,8 +76,8 @@ def test_with_no_terminal_it_waits_and_later_commands_pick_it_up(serve, project)
     assert not (project / "ran").exists()
 
 
-def test_on_a_terminal_it_asks_in_place(serve, project):
-    server = serve([FIX, Call("Bash", command="touch ran # \x1b[2K\rls"), "All \x1b]0;title\x07done."])
+def on_a_terminal(args, *typed):
+    """Type each line once it is asked for, or call each function then. Returns the screen."""
     ours, theirs = pty.openpty()
     launch = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     screen = b""
@@ -88,19 +88,50 @@ def test_on_a_terminal_it_asks_in_place(serve, project):
         while text not in screen[start:]:
             screen += os.read(ours, 4096)
 
-    with subprocess.Popen([sys.executable, "-c", launch, OARLOCK, "run", "Fix it"], stdin=theirs) as process:
-        for typed in (b"what?\n", b"y\n", b"n not now\n"):
+    with subprocess.Popen([sys.executable, "-c", launch, OARLOCK, *args], stdin=theirs) as process:
+        for line in typed:
             read_until(b"decide later: ")
-            os.write(ours, typed)
+            line() if callable(line) else os.write(ours, line.encode() + b"\n")
         read_until(b"session ses_")
     os.close(ours)
     os.close(theirs)
     assert process.returncode == 0
+    return screen
+
+
+def test_on_a_terminal_it_asks_in_place(serve, project):
+    server = serve([FIX, Call("Bash", command="touch ran # \x1b[2K\rls"), "All \x1b]0;title\x07done."])
+    screen = on_a_terminal(["run", "Fix it"], "what?", "y", "n not now")
     assert b'+    return token["expires_at"] > now' in screen
     assert rb"touch ran # \x1b[2K\rls" in screen
     assert rb"All \x1b]0;title\x07done." in screen
     assert "not now" in results_sent(server.requests[2])[0].text
     assert not (project / "ran").exists()
+
+
+def test_plans_questions_and_grants_are_asked_in_place(serve, project):
+    ask = Call("AskUserQuestion", questions=[{"question": "Which?", "options": ["x", "y", "z"], "multiSelect": True}])
+    true = Call("Bash", command="true")
+    server = serve(
+        [ask, Call("ExitPlanMode", plan="Flip it."), FIX, true, Call("Agent", prompt="Test"), true, "Ok.", "Done."]
+    )
+    screen = on_a_terminal(["run", "Fix it", "--permission-mode", "plan"], "4", "3, 1", "a", "a")
+    assert results_sent(server.requests[1])[0].text == "Which?\nAnswer: z, x"
+    for shown in (b"2. y", b"not among the options", b"Flip it.", b"general-purpose: [Bash] true"):
+        assert shown in screen
+    assert "] > now" in (project / "auth.py").read_text()
+
+
+def test_rules_schemas_trust_and_compaction_from_the_shell(serve, work):
+    write(work, {"s.json": '{"type": "array"}', ".claude/settings.json": '{"permissions": {"allow": ["Bash(true)"]}}'})
+    echo, rm = Call("Bash", command="echo a"), Call("Bash", command="rm s.json")
+    server = serve([[echo, rm], "It is [1].", "The gist.", rm, "[]", Call("Bash", command="true"), "Done."])
+    done = cli("run", "Go", "--allow", "Bash(echo:*)", "--deny", "Bash(rm:*)", "--output-schema", "s.json")
+    assert (done.returncode, done.stdout) == (0, "[1]\n")
+    assert "Compacted" in cli("compact", session_in(done.stderr)).stderr
+    assert cli("run", "More", "--continue", "--allow", "Bash").returncode == 0
+    assert "The gist." in server.requests[-1].messages[0].text and (work / "s.json").exists()
+    assert cli("trust").returncode == cli("run", "Go").returncode == 0
 
 
 def test_ctrl_c_cancels_cleanly(serve, work):

@@ -10,6 +10,7 @@ import pypdf
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from oarlock import Attachment, Usage, base_tools, create_agent, query
 from oarlock.testing import Call, Turn
@@ -76,8 +77,31 @@ def by_openai(server, stream):
     )
 
 
+def by_responses(server, stream):
+    with openai.OpenAI(base_url=server.env["OPENAI_BASE_URL"], api_key=server.env["OPENAI_API_KEY"]) as client:
+        if stream:
+            events = list(client.responses.create(model="m", input="Hi", stream=True))
+            for event in events:
+                type(event).model_validate(event.to_dict())
+            response = events[-1].response
+            assert "".join(e.delta for e in events if e.type == "response.output_text.delta") == response.output_text
+        else:
+            response = client.responses.create(model="m", input="Hi")
+    used, cache = response.usage, response.usage.input_tokens_details
+    calls = [(i.call_id, i.name, json.loads(i.arguments)) for i in response.output if i.type == "function_call"]
+    return (
+        response.output_text,
+        "".join(part.text for item in response.output if item.type == "reasoning" for part in item.summary),
+        calls,
+        "max_tokens" if response.incomplete_details else "tool_use" if calls else "end_turn",
+        Usage(used.input_tokens, used.output_tokens, cache.cached_tokens, cache.cache_write_tokens),
+    )
+
+
 @pytest.mark.parametrize("turn", TURNS)
-@pytest.mark.parametrize(("model", "official"), [("anthropic:m", by_anthropic), ("openai-chat:m", by_openai)])
+@pytest.mark.parametrize(
+    ("model", "official"), [("anthropic:m", by_anthropic), ("openai-chat:m", by_openai), ("openai:m", by_responses)]
+)
 async def test_they_parse_the_same_message(model, official, turn, serve):
     server = serve(lambda request: turn)
     (ours,) = of("assistant", await collect(query("Hi", model=model, tools=[add], max_turns=1, store="memory")))
@@ -118,20 +142,25 @@ def pdf():
         ("claude-haiku-4-5", MessageCreateParamsStreaming, "Hm."),
         # OpenAI's own Chat Completions never gives reasoning, so it is never sent any.
         ("openai-chat:gpt-5", CompletionCreateParamsStreaming, ""),
+        ("openai:gpt-5", ResponseCreateParamsStreaming, "Hm."),
     ],
 )
 async def test_our_requests_fit_their_types(model, kind, thinking, serve, work):
     (work / "dot.png").write_bytes(PNG)
     (work / "a.txt").write_text("notes")
     calls = [Call("Read", file_path="dot.png"), Call("add", a="x")]
-    server = serve([Turn("Looking.", thinking, calls), Call("add", a=1, b=2), "Done.", "Again."])
+    server = serve([Turn("Looking.", thinking, calls), Call("add", a=1, b=2), "Done.", "Again.", '{"a": 1}'])
     agent = create_agent(model=model, tools=[*base_tools(), add], effort="low", max_tokens=5000)
     await agent.prompt("Look", attachments=["dot.png", "a.txt", pdf()])
     await agent.prompt("More")
+    await create_agent(model=model, output_type=pydantic.create_model("Out", a=int)).prompt("Typed")
     for request in server.requests:
         assert validated(kind, request.body) == request.body
 
     body = server.requests[-1].body
     assert validated(kind, body | {"made_up": 1}) != body | {"made_up": 1}
     with pytest.raises(pydantic.ValidationError):
-        validated(kind, body | {"messages": [{"role": "user", "content": [{"type": "made_up"}]}]})
+        validated(
+            kind,
+            body | {"input" if "input" in body else "messages": [{"role": "user", "content": [{"type": "made_up"}]}]},
+        )

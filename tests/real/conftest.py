@@ -1,6 +1,5 @@
 """Real components, started by full path on loopback. `make test-real` installs them first."""
 
-import socket
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -8,13 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.real.install import LLAMA_SERVER, MODEL
-from tests.support import wait_for
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from tests.support import free_port, wait_for
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ ROOT = Path(__file__).resolve().parents[2] / ".cache" / "real"
 LLAMA_BUILD = "9222"
 LLAMA = ROOT / f"llama.cpp-{LLAMA_BUILD}"
 LLAMA_SERVER = LLAMA / "bin" / "llama-server"
+BUBBLEWRAP = ROOT / "bubblewrap"
+MCP_SERVERS = ROOT / "mcp-servers"
 MODEL_REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MODEL = ROOT / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
 
@@ -22,6 +24,17 @@ def conda(package):
         command = [micromamba, "create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p", target]
         if subprocess.run([*command, package]).returncode:
             sys.exit(f"micromamba could not install {package}. Its output is above.")
+
+    return install
+
+
+def npm(*packages):
+    def install(target):
+        if shutil.which("npm") is None:
+            sys.exit(f"{packages[0]} is installed with npm, which is not on PATH. Install Node.js, and run this again.")
+        command = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--silent", "--prefix", target]
+        if subprocess.run([*command, *packages]).returncode:
+            sys.exit(f"npm could not install {', '.join(packages)}.")
 
     return install
 
@@ -42,6 +55,8 @@ COMPONENTS = {
     LLAMA: conda(f"llama.cpp={LLAMA_BUILD}=cpu*"),
     MODEL: install_model,
     ROOT / "ripgrep": conda("ripgrep=15.2.0"),
+    BUBBLEWRAP: conda("bubblewrap=0.11.1"),
+    MCP_SERVERS: npm(*(f"@modelcontextprotocol/server-{name}@2026.8.31" for name in ("filesystem", "everything"))),
 }
 
 

@@ -12,7 +12,7 @@ def get_weather(city: str) -> str:
     return f"It is 23 degrees and foggy in {city}."
 
 
-@pytest.mark.parametrize(("provider", "path"), [("openai-chat", "/v1"), ("anthropic", "")])
+@pytest.mark.parametrize(("provider", "path"), [("openai-chat", "/v1"), ("anthropic", ""), ("openai", "/v1")])
 async def test_it_calls_a_tool_and_answers_from_the_result(provider, path, llama):
     options = {"model": f"{provider}:smol", "base_url": llama + path, "api_key": "unused", "max_tokens": 100}
     events = await collect(query("What is the weather in Paris?", tools=[get_weather], system_prompt="", **options))

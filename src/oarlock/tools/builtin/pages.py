@@ -13,7 +13,7 @@ from oarlock.tools.contract import ToolReply
 from oarlock.tools.threads import Stop
 
 MAX_PDF_PAGES = 200
-_UNSEEN = ["script", "style", "noscript", "template", "svg", "iframe", "head"]
+_UNSEEN = ["script", "style", "noscript", "template", "svg", "iframe", "title", "head"]
 
 
 def page_reply(url: str, body: bytes, media_type: str, charset: str | None, stop: Stop) -> ToolReply:

@@ -15,6 +15,7 @@ from mcp_types import jsonrpc_message_adapter
 from oarlock.protocol.spec import McpServer
 from oarlock.tools.child import Stderr, spawned
 
+MAX_EVENT_BYTES = 1 << 26
 #: A server gets these from our environment, and otherwise only its own `env`.
 _INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LC_ALL", "TMPDIR", "TZ")
 
@@ -28,10 +29,10 @@ async def transport(
         return _stdio([server.command, *server.args], os.path.join(cwd, server.cwd or ""), env, stderr, lost)
     assert server.url
     if server.type == "sse":
-        return sse_client(server.url, server.headers, sse_read_timeout=7 * 86_400)
+        return sse_client(server.url, server.headers, sse_read_timeout=7 * 86_400, max_sse_event_size=MAX_EVENT_BYTES)
     http = httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None))
     return streamable_http_client(
-        server.url, http_client=await at.enter_async_context(http), max_sse_event_size=1 << 26
+        server.url, http_client=await at.enter_async_context(http), max_sse_event_size=MAX_EVENT_BYTES
     )
 
 

@@ -1,0 +1,18 @@
+"""Watch an agent work, event by event."""
+
+import asyncio
+
+from oarlock import query
+
+
+async def main():
+    async for event in query("Find and fix the bug in auth.py", allowed_tools=["Read", "Edit", "Bash"]):
+        if event.type == "text_delta":
+            print(event.text, end="")
+        elif event.type == "tool_started":
+            print(f"\n[{event.name}] {event.summary}")
+        elif event.type == "result":
+            print(f"\n{event.status}, session {event.session_id}")
+
+
+asyncio.run(main())

@@ -1,0 +1,82 @@
+"""Commands under bubblewrap. Each attempt is also made without it, to show that it could have worked."""
+
+import os
+import shlex
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from oarlock import ConfigError, create_agent
+from oarlock.testing import Call, ScriptedModel
+from tests.real.install import BUBBLEWRAP, ROOT
+from tests.support import of, played, result_of, write
+
+
+@pytest.fixture(autouse=True)
+def bubblewrap(work, monkeypatch):
+    monkeypatch.setenv("PATH", f"{BUBBLEWRAP / 'bin'}:{os.environ['PATH']}")
+
+
+@pytest.fixture
+def outside():
+    """Not under /tmp, which the sandbox replaces."""
+    with tempfile.TemporaryDirectory(dir=ROOT) as folder:
+        yield Path(folder)
+
+
+async def works(command, sandbox=True, **options):
+    result = await result_of(Call("Bash", command=command), allowed_tools=["Bash"], sandbox=sandbox, **options)
+    return not result.is_error
+
+
+async def test_writes_stay_in_the_working_folders(work, outside):
+    (work / "link").symlink_to(outside)
+    assert await works("echo a > inside && echo a > /tmp/scratch") and (work / "inside").exists()
+    for command in (f"touch {shlex.quote(str(outside))}/a", "touch link/a"):
+        assert not await works(command)
+    await works("touch ../a")
+    assert not any(outside.iterdir()) and not (work.parent / "a").exists()
+    assert await works("touch link/a", False) and await works("touch link/b", {"write": [outside]})
+    assert await works("touch link/c", add_dirs=[outside])
+
+
+async def test_the_network_is_off_unless_it_is_allowed():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        assert [await works(connect, sandbox) for sandbox in (True, {"network": True}, False)] == [False, True, True]
+
+
+async def test_oarlocks_data_is_hidden_even_inside_the_folder(work, monkeypatch):
+    monkeypatch.setenv("OARLOCK_HOME", str(work / "data"))
+    assert [await works("test -s data/oarlock.db", sandbox) for sandbox in (True, False)] == [False, True]
+    assert [await works("test -s own.db", box, store="sqlite:///own.db") for box in (True, False)] == [False, True]
+
+
+async def test_what_would_run_outside_the_sandbox_cannot_be_changed(work):
+    write(work, {".git/hooks/sample": "", ".git/config": "", ".claude/notes": ""})
+    for command in ("touch .git/hooks/pre-commit", "cp /etc/passwd .git/config", "touch .claude/a", "mv .git old"):
+        assert not await works(command) and await works(command, False)
+
+
+async def test_the_directory_carries_over_and_subagents_and_background_commands_are_confined(work, outside):
+    (work / "sub").mkdir()
+    escape = f"touch {shlex.quote(str(outside))}/a"
+    script = [Call("Bash", command="cd sub"), Call("Agent", prompt="Go"), Call("Bash", command=escape), "No."]
+    script += [Call("Bash", command=f"{escape}; touch tried", run_in_background=True)]
+    script += [Call("Bash", command="until [ -e tried ]; do sleep 0.01; done; pwd"), "Done."]
+    events, _ = await played(script, allowed_tools=["Bash", "Agent"], sandbox=True)
+    assert of("tool_result", events)[-1].text == f"{work}/sub\n" and not any(outside.iterdir())
+
+
+async def test_where_it_is_missing_or_broken_the_run_is_refused(work, monkeypatch):
+    (work / "bin").mkdir()
+    false = shutil.which("false")
+    monkeypatch.setenv("PATH", str(work / "bin"))
+    with pytest.raises(ConfigError, match="bwrap is not on PATH"):
+        await create_agent(model=ScriptedModel([]), sandbox=True).prompt("Go")
+    (work / "bin/bwrap").symlink_to(false)
+    with pytest.raises(ConfigError, match="does not work here"):
+        await create_agent(model=ScriptedModel([]), sandbox=True).prompt("Go")

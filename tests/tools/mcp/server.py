@@ -1,0 +1,76 @@
+"""An MCP server for the tests: `server.py` on stdio, or `server.py http|sse PORT`, which wants a header."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context, Image
+from mcp_types import ToolAnnotations
+
+server = MCPServer("test", log_level="CRITICAL")
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+def echo(text: str) -> str:
+    """Say it back."""
+    return text
+
+
+@server.tool(name="files.read" + "_long" * 12)
+def variable(name: str) -> str:
+    return os.environ.get(name, "unset")
+
+
+@server.tool()
+def picture() -> Image:
+    return Image(path="dot.png")
+
+
+@server.tool()
+async def count(ctx: Context, seconds: float = 0.1) -> str:
+    await ctx.report_progress(1, 2, "half")
+    await asyncio.sleep(seconds)
+    return "counted"
+
+
+@server.tool()
+def pids() -> str:
+    child = subprocess.Popen(["sleep", "100"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    return f"{os.getpid()} {child.pid}"
+
+
+@server.tool()
+def die() -> None:
+    with Path("deaths").open("a") as file:
+        file.write("x")
+    print("out of memory", file=sys.stderr, flush=True)
+    os._exit(1)
+
+
+@server.resource("notes://today", name="today")
+def today() -> str:
+    return "Buy oars."
+
+
+def guarded(app):
+    async def check(scope, receive, send):
+        if scope["type"] == "http" and dict(scope["headers"]).get(b"authorization") != b"Bearer a-token-of-some-length":
+            await send({"type": "http.response.start", "status": 401, "headers": []})
+            return await send({"type": "http.response.body"})
+        return await app(scope, receive, send)
+
+    return check
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        import uvicorn
+
+        app = server.sse_app() if sys.argv[1] == "sse" else server.streamable_http_app()
+        uvicorn.run(guarded(app), host="127.0.0.1", port=int(sys.argv[2]), log_level="critical")
+    else:
+        print("A banner that is not JSON", flush=True)
+        server.run()
