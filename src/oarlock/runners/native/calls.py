@@ -1,13 +1,13 @@
 """Settling one reply's tool calls: in which order they are judged, and when each may start."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from oarlock.permissions.decisions import Allow, Deny
 from oarlock.permissions.policy import Call
 from oarlock.protocol.content import Block
 from oarlock.protocol.errors import ToolError
-from oarlock.protocol.events import RequestOpened, ToolStarted
+from oarlock.protocol.events import RequestOpened
 from oarlock.protocol.fold import CallState
 from oarlock.runners.contract import Emit, RunContext
 from oarlock.runners.gate import Verdict, has_callbacks, judge_answer, judge_call, policy_of, request_for
@@ -16,30 +16,29 @@ from oarlock.runners.native.invocation import Invocation, failed, offered
 from oarlock.tools.contract import ToolReply
 
 MAX_SIDE_BY_SIDE = 32
+#: The calls whose starts were committed just now, and not by a process that died.
+Begun = dict[str, tuple[Invocation, Verdict]]
 
 
-async def early_starts(ctx: RunContext, content: Iterable[Block]) -> list[ToolStarted]:
+async def early_starts(ctx: RunContext, content: Iterable[Block]) -> Begun:
     """The leading calls that the rules alone let run. Their starts share the reply's commit."""
-    starts: list[ToolStarted] = []
+    begun: Begun = {}
     for call in () if has_callbacks(ctx.agent) else (block for block in content if block.type == "tool_call"):
         try:
             invocation = Invocation(ctx, call)
             verdict = await judge_call(ctx, call.id, call.name, call.input, invocation.access)
         except ToolError:
             break
-        if not isinstance(verdict.decision, Allow) or (starts and not invocation.tool.read_only):
+        if not isinstance(verdict.decision, Allow) or (begun and not invocation.tool.read_only):
             break
-        starts.append(invocation.start(verdict.input))
-        if not invocation.tool.read_only or len(starts) == MAX_SIDE_BY_SIDE:
+        begun[call.id] = invocation, verdict
+        if not invocation.tool.read_only or len(begun) == MAX_SIDE_BY_SIDE:
             break
-    return starts
+    return begun
 
 
-async def settle_calls(ctx: RunContext, emit: Emit, begun: Collection[str]) -> bool:
-    """Give each call its result. False means that the rest wait for a person, and that nothing is running.
-
-    `begun` names the calls whose starts were committed just now, and not by a process that died.
-    """
+async def settle_calls(ctx: RunContext, emit: Emit, begun: Begun) -> bool:
+    """Give each call its result. False means that the rest wait for a person, and that nothing is running."""
     log, step = ctx.transcript, _Step(ctx, emit, begun)
     try:
         while log.calls:
@@ -62,14 +61,19 @@ async def settle_calls(ctx: RunContext, emit: Emit, begun: Collection[str]) -> b
 
 
 class _Step:
-    def __init__(self, ctx: RunContext, emit: Emit, begun: Collection[str]) -> None:
+    def __init__(self, ctx: RunContext, emit: Emit, begun: Begun) -> None:
         self.ctx = ctx
         self.emit = emit
         self.running: dict[str, asyncio.Task[None]] = {}
-        self._begun = begun
         self._judged_ahead: set[str] = set()
         #: By call: how many answers there were for it when it was last run. It has parked if it has no result.
         self._ran_with: dict[str, int] = {}
+        for call_id, (invocation, verdict) in begun.items():
+            self._launch(invocation, verdict, ctx.transcript.calls[call_id])
+
+    def _launch(self, invocation: Invocation, verdict: Verdict, state: CallState) -> None:
+        self._ran_with[state.call.id] = self._answers_for(state)
+        self.running[state.call.id] = asyncio.create_task(invocation.run(verdict, state, self.emit))
 
     async def advance(self) -> None:
         """Start what can start. A call waits for the mutating calls before it; a mutating one, for all that run."""
@@ -113,10 +117,10 @@ class _Step:
         ctx, call = self.ctx, state.call
         invocation = Invocation(ctx, call)
         if state.started is not None:
-            if not (invocation.repeatable or call.id in self._begun):
+            if not invocation.repeatable:
                 raise ToolError(prompts.OUTCOME_UNKNOWN)
             access = invocation.access(state.started)
-            denial = None if call.id in self._begun else policy_of(ctx).forbids(Call(call.name, state.started, access))
+            denial = policy_of(ctx).forbids(Call(call.name, state.started, access))
             verdict = Verdict(denial or Allow(), state.started, access)
         elif state.request:
             verdict = judge_answer(ctx, state.request, ctx.transcript.run.answers[state.request.id], invocation.access)
@@ -127,8 +131,7 @@ class _Step:
                 await self.emit(failed(call, f"Permission denied. {verdict.decision.reason}".strip()))
         elif isinstance(verdict.decision, Allow):
             if not ahead:
-                self._ran_with[call.id] = self._answers_for(state)
-                self.running[call.id] = asyncio.create_task(invocation.run(verdict, state, self.emit))
+                self._launch(invocation, verdict, state)
         else:
             try:
                 preview = await invocation.preview(verdict)

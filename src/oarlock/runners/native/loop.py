@@ -8,7 +8,7 @@ from oarlock.protocol.fold import Transcript
 from oarlock.runners.contract import Emit, RunContext, TurnResult
 from oarlock.runners.limits import over_budget
 from oarlock.runners.native import prompts
-from oarlock.runners.native.calls import early_starts, settle_calls
+from oarlock.runners.native.calls import Begun, early_starts, settle_calls
 from oarlock.runners.native.compaction import compact, is_nearly_full
 from oarlock.runners.native.step import Caller, kept_blocks
 
@@ -24,7 +24,7 @@ async def native(ctx: RunContext, emit: Emit) -> TurnResult:
         if not log.run.compacted and not await compact(caller, "manual", log.run.started.compact):
             await emit(Notice("There is nothing to compact yet."))
         return TurnResult()
-    begun: set[str] = set()
+    begun: Begun = {}
     while True:
         if log.calls and not await settle_calls(ctx, emit, begun):
             return TurnResult("waiting")
@@ -39,8 +39,8 @@ async def native(ctx: RunContext, emit: Emit) -> TurnResult:
         await ctx.take_steering()
         reply = await _next_reply(caller)
         content = kept_blocks(reply, log)
-        starts = await early_starts(ctx, content)
-        begun = {start.call_id for start in starts}
+        begun = await early_starts(ctx, content)
+        starts = [invocation.start(verdict.input) for invocation, verdict in begun.values()]
         message = AssistantMessage(content, reply.stop_reason, caller.model.name, reply.usage, reply.cost_usd)
         await emit(message, *map(Notice, reply.notices), *starts)
 
