@@ -20,7 +20,7 @@ ROWS = [
     ("CPU per step, 200 steps, ms", 1, 200, lambda sample: sample["cpu"] * 1000 / 200),
     ("CPU for 200 five-step runs at once, ms", 200, 5, lambda sample: sample["cpu"] * 1000),
 ]
-CLIENTS = ("floor", "oarlock")
+CLIENTS = ("floor", "synced", "oarlock")
 
 
 def take(client, runs, steps, url):
@@ -43,10 +43,10 @@ def main(count):
             for work in dict.fromkeys(row[1:3] for row in ROWS):
                 for client in CLIENTS:
                     samples[client, work].append(take(client, *work, url))
-    print(f"Medians of {count} samples.\n\n| work | floor | Oarlock | ratio |\n| --- | --- | --- | --- |")
+    print(f"Medians of {count} samples.\n\n| work | floor | synced floor | Oarlock | to floor |\n{'| --- ' * 5}|")
     for label, runs, steps, figure in ROWS:
-        floor, ours = (median(map(figure, samples[client, (runs, steps)])) for client in CLIENTS)
-        print(f"| {label} | {floor:.3g} | {ours:.4g} | {ours / floor:.1f}x |")
+        floor, synced, ours = (median(map(figure, samples[client, (runs, steps)])) for client in CLIENTS)
+        print(f"| {label} | {floor:.3g} | {synced:.4g} | {ours:.4g} | {ours / floor:.1f}x |")
 
 
 main(int(sys.argv[1]) if len(sys.argv) > 1 else 9)

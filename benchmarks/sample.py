@@ -19,7 +19,7 @@ async def lookup(n: int) -> str:
     return RECORD
 
 
-def floor():
+def floor(commit=None):
     """The least that a client can do: aiohttp and msgspec, with no log, checks, retries or cost."""
     import aiohttp
     from msgspec.json import decode, encode
@@ -48,11 +48,25 @@ def floor():
             streamed += len(text)
             if call is None:
                 return streamed
+            if commit:
+                await commit(text)
+                await commit(RECORD)
             result = {"type": "tool_result", "tool_use_id": call["id"], "content": await lookup(**call["input"])}
             history.append(encode({"role": "assistant", "content": [{"type": "text", "text": text}, call]}))
             history.append(encode({"role": "user", "content": [result]}))
 
     return run
+
+
+def synced():
+    """The floor, and the least that durability adds: an insert synced on a thread, before and after each call."""
+    import sqlite3
+    from concurrent.futures import ThreadPoolExecutor
+
+    db, thread = sqlite3.connect("log.db", isolation_level=None, check_same_thread=False), ThreadPoolExecutor(1)
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 64; CREATE TABLE log (data)")
+    loop = asyncio.get_running_loop()
+    return floor(lambda data: loop.run_in_executor(thread, db.execute, "INSERT INTO log VALUES (?)", (data,)))
 
 
 def oarlock():
@@ -73,7 +87,7 @@ def oarlock():
 
 
 async def main():
-    run = {"floor": floor, "oarlock": oarlock}[CLIENT]()
+    run = {"floor": floor, "synced": synced, "oarlock": oarlock}[CLIENT]()
     warm = STEPS > 1
     if warm:
         await run("steps=3")

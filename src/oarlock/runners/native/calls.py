@@ -39,8 +39,9 @@ async def early_starts(ctx: RunContext, content: Iterable[Block]) -> Begun:
 
 async def settle_calls(ctx: RunContext, emit: Emit, begun: Begun) -> bool:
     """Give each call its result. False means that the rest wait for a person, and that nothing is running."""
-    log, step = ctx.transcript, _Step(ctx, emit, begun)
+    log, step = ctx.transcript, _Step(ctx, emit)
     try:
+        await step.launch(begun)
         while log.calls:
             seen = ctx.root.seq
             await step.advance()
@@ -61,19 +62,22 @@ async def settle_calls(ctx: RunContext, emit: Emit, begun: Begun) -> bool:
 
 
 class _Step:
-    def __init__(self, ctx: RunContext, emit: Emit, begun: Begun) -> None:
+    def __init__(self, ctx: RunContext, emit: Emit) -> None:
         self.ctx = ctx
         self.emit = emit
         self.running: dict[str, asyncio.Task[None]] = {}
         self._judged_ahead: set[str] = set()
         #: By call: how many answers there were for it when it was last run. It has parked if it has no result.
         self._ran_with: dict[str, int] = {}
-        for call_id, (invocation, verdict) in begun.items():
-            self._launch(invocation, verdict, ctx.transcript.calls[call_id])
 
-    def _launch(self, invocation: Invocation, verdict: Verdict, state: CallState) -> None:
-        self._ran_with[state.call.id] = self._answers_for(state)
-        self.running[state.call.id] = asyncio.create_task(invocation.run(verdict, state, self.emit))
+    async def launch(self, begun: Begun) -> None:
+        calls = self.ctx.transcript.calls
+        for call_id, (invocation, verdict) in begun.items():
+            self._ran_with[call_id] = self._answers_for(calls[call_id])
+            task = self.running[call_id] = asyncio.create_task(invocation.run(verdict, calls[call_id], self.emit))
+            if len(calls) == 1:  # The usual step: there is nothing else to look after.
+                await asyncio.shield(task)
+                del self.running[call_id]
 
     async def advance(self) -> None:
         """Start what can start. A call waits for the mutating calls before it; a mutating one, for all that run."""
@@ -131,7 +135,7 @@ class _Step:
                 await self.emit(failed(call, f"Permission denied. {verdict.decision.reason}".strip()))
         elif isinstance(verdict.decision, Allow):
             if not ahead:
-                self._launch(invocation, verdict, state)
+                await self.launch({call.id: (invocation, verdict)})
         else:
             try:
                 preview = await invocation.preview(verdict)

@@ -1,7 +1,6 @@
 """One call of one tool. Whatever the tool raises or returns, the model gets one bounded result."""
 
 import asyncio
-import copy
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from oarlock.permissions.policy import Call
@@ -80,11 +80,11 @@ class Invocation:
 
     def access(self, input: dict[str, Any]) -> Access:
         with self._as_tool_error():
-            return self.tool.access(copy.deepcopy(input), self._context)
+            return self.tool.access(to_builtins(input), self._context)
 
     async def preview(self, verdict: Verdict) -> ToolReply:
         with self._as_tool_error():
-            return await self.tool.preview(copy.deepcopy(verdict.input), self._context)
+            return await self.tool.preview(to_builtins(verdict.input), self._context)
 
     def start(self, input: dict[str, Any]) -> ToolStarted:
         return ToolStarted(self._call.id, self._call.name, input, *resolve_tool_meta(self._call.name, input))
@@ -98,7 +98,7 @@ class Invocation:
         try:
             try:
                 with self._as_tool_error():
-                    reply = await self.tool.run(copy.deepcopy(input), context)
+                    reply = await self.tool.run(to_builtins(input), context)
                     encode(reply.state)
             except Parked as parked:
                 requests = [request_to_ask(ctx, question, call.id, call.name) for question in parked.questions]
