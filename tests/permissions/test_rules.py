@@ -192,6 +192,8 @@ async def test_plan_mode_ends_with_a_plan_put_to_the_person(work):
         ("Bsh(ls:*)", "Did you mean 'Bash'"),
         ("read", "Did you mean 'Read'"),
         ("Bash(ls", r"write Tool or Tool\(specifier\)"),
+        ("Bash(git\xa0push:*)", "invisible character U.00A0"),
+        ("Read(.env\u200b)", "invisible character U.200B"),
         ("Bash()", "brackets are empty"),
         ("Bash(git:* push)", "goes at the end"),
         ("Bash(echo 'a)", "quotes do not match"),

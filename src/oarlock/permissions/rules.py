@@ -49,7 +49,9 @@ class Rule:
         self._folders, self._wide = folders, effect != "allow"
         if len(text) > MAX_RULE_CHARS:
             raise self.error(f"it is longer than {MAX_RULE_CHARS:,} characters")
-        if not (parts := _SYNTAX.fullmatch(self.text)) or "\0" in text:
+        if unseen := next((c for c in self.text if not c.isprintable() and c not in "\t\n"), None):
+            raise self.error(f"it holds the invisible character U+{ord(unseen):04X}. Type it again, or put * there")
+        if not (parts := _SYNTAX.fullmatch(self.text)):
             raise self.error("write Tool or Tool(specifier), such as Bash(git diff:*) or Edit(src/**)")
         self.tool: str = parts[1]
         specifier = None if parts[2] is None else parts[2].strip()
