@@ -5,6 +5,7 @@ from oarlock.permissions.decisions import Allow, Ask, Deny, Rewrite
 from oarlock.protocol.codec import decode_event, encode_event
 from oarlock.protocol.content import Message, Usage
 from oarlock.protocol.errors import (
+    AbandonedError,
     AuthError,
     ConfigError,
     ContextFullError,
@@ -15,6 +16,7 @@ from oarlock.protocol.errors import (
     OarlockError,
     OutputError,
     RequestClosedError,
+    RunnerError,
     SessionBusyError,
     StoreError,
     StuckError,
@@ -22,8 +24,21 @@ from oarlock.protocol.errors import (
 )
 from oarlock.protocol.events import Event, Result
 from oarlock.protocol.fold import Transcript, fold
+from oarlock.protocol.records import RunInfo, SessionInfo
 from oarlock.protocol.requests import Answer, Question, Request
 from oarlock.protocol.spec import AgentSpec, McpServer, Permissions, Sandbox, Subagent
+from oarlock.runners import (
+    Capabilities,
+    Coalescer,
+    RunContext,
+    Runner,
+    ToolMeta,
+    TurnResult,
+    gate_tool,
+    request_tool_permission,
+    resolve_tool_meta,
+    runner_from_stream,
+)
 from oarlock.runners.hooks import Hook, HookInput
 from oarlock.runtime.default import create_agent, query, run_sync
 from oarlock.runtime.options import Options
@@ -36,12 +51,15 @@ from oarlock.tools.contract import Attachment, Tool, ToolContext, ToolReply
 from oarlock.tools.function import tool
 
 __all__ = [
+    "AbandonedError",
     "AgentSpec",
     "Allow",
     "Answer",
     "Ask",
     "Attachment",
     "AuthError",
+    "Capabilities",
+    "Coalescer",
     "ConfigError",
     "ContextFullError",
     "Deny",
@@ -68,25 +86,36 @@ __all__ = [
     "Result",
     "Rewrite",
     "Run",
+    "RunContext",
+    "RunInfo",
+    "Runner",
+    "RunnerError",
     "Runtime",
     "Sandbox",
     "Session",
     "SessionBusyError",
+    "SessionInfo",
     "StoreError",
     "StuckError",
     "Subagent",
     "Tool",
     "ToolContext",
     "ToolError",
+    "ToolMeta",
     "ToolReply",
     "Transcript",
+    "TurnResult",
     "Usage",
     "base_tools",
     "create_agent",
     "decode_event",
     "encode_event",
     "fold",
+    "gate_tool",
     "query",
+    "request_tool_permission",
+    "resolve_tool_meta",
     "run_sync",
+    "runner_from_stream",
     "tool",
 ]

@@ -131,7 +131,7 @@ async def test_a_tool_that_ignores_cancelling_is_left_behind(monkeypatch):
     release.set()
     assert (await task).status == "cancelled"
     await settled()
-    assert [event.type for event in await replay(agent.id)][-3:] == ["tool_started", "tool_result", "result"]
+    assert [event.type for event in await replay(agent.id)][-4:] == ["tool_started", "notice", "tool_result", "result"]
 
 
 async def test_close_stops_the_run_and_refuses_more(work):

@@ -28,6 +28,10 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     output_schema: dict[str, Any] | None = None
     #: Let the provider search the web. Only Oarlock's own models are asked to.
     web_search: bool = False
+    #: It asks for a summary of the conversation, and not for the next reply.
+    summary: bool = False
+    #: For a subagent: the ids of the calls that led to it, from the top.
+    origin: tuple[str, ...] = ()
     cache: dict[str, Any] = {}
 
 

@@ -104,11 +104,11 @@ def without_files(message: Message) -> Message:
 
 
 class FileChange(Struct, frozen=True):
-    """What it takes to undo an edit: the blob that the file was, None if it was new, and the SHA-256 of what it is."""
+    """A file's SHA-256 before and after a change, or None where it did not exist. `before` names a blob."""
 
     path: str
     before: str | None
-    after: str
+    after: str | None
 
 
 class ToolSpec(Struct, frozen=True):

@@ -58,6 +58,18 @@ class OutputError(OarlockError):
     code = "output"
 
 
+class RunnerError(OarlockError):
+    """A runner reported a failure, fell silent, or broke its contract."""
+
+    code = "runner"
+
+
+class AbandonedError(OarlockError):
+    """The run's process stopped, and the run cannot be taken up again. Its session can."""
+
+    code = "abandoned"
+
+
 class ToolError(OarlockError):
     """Raise this in a tool to give the model exactly this message as an error result."""
 

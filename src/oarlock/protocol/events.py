@@ -30,9 +30,10 @@ class RunStarted(BaseEvent, frozen=True, tag="run_started"):
 
 
 class RunResumed(BaseEvent, frozen=True, tag="run_resumed"):
-    """A process took up a run that had parked, or whose owner had gone."""
+    """A process took up a run that had parked, or whose owner had gone. `recovered` means that it had died."""
 
     type: ClassVar[Literal["run_resumed"]] = "run_resumed"
+    recovered: bool = False
 
 
 class Configured(BaseEvent, frozen=True, tag="configured"):
@@ -71,11 +72,12 @@ class Steered(BaseEvent, frozen=True, tag="steered"):
 
 
 class Queued(BaseEvent, frozen=True, tag="queued"):
-    """A prompt that waits for the run to end, and the id that its own run will have."""
+    """A prompt that waits for the run to end, the id that its own run will have, and that run's options."""
 
     type: ClassVar[Literal["queued"]] = "queued"
     next_run_id: str
     content: tuple[Block, ...]
+    setup: Setup
 
 
 class TextDelta(BaseEvent, frozen=True, tag="text_delta"):
@@ -188,7 +190,7 @@ class Compacted(BaseEvent, frozen=True, tag="compacted"):
 
 
 class Spent(BaseEvent, frozen=True, tag="spent"):
-    """A model call that is not a reply, such as a summary or a web search."""
+    """A model call that is not a reply, such as a summary or a web search; or what another agent's turn used."""
 
     type: ClassVar[Literal["spent"]] = "spent"
     purpose: str
@@ -205,11 +207,35 @@ class TokenSet(BaseEvent, frozen=True, tag="token_set"):
 
 
 class Rewound(BaseEvent, frozen=True, tag="rewound"):
-    """The conversation went back to the last whole step at or before the event numbered `to`."""
+    """The conversation went back to where it stood at the event numbered `to`.
+
+    `restored` has the files that were put back, and `kept` says by path why others were left as they are.
+    """
 
     type: ClassVar[Literal["rewound"]] = "rewound"
     to: int
-    restored: tuple[str, ...] = ()
+    restored: tuple[FileChange, ...] = ()
+    kept: dict[str, str] = {}
+
+
+class Renamed(BaseEvent, frozen=True, tag="renamed"):
+    type: ClassVar[Literal["renamed"]] = "renamed"
+    title: str
+
+
+class Forked(BaseEvent, frozen=True, tag="forked"):
+    """The events before this one are copies, from session `source` up to its event `at`. They belong to no run."""
+
+    type: ClassVar[Literal["forked"]] = "forked"
+    source: str
+    at: int
+
+
+class Imported(BaseEvent, frozen=True, tag="imported"):
+    """The events before this one came from a file. Unless that was `trusted`, the session can only be read."""
+
+    type: ClassVar[Literal["imported"]] = "imported"
+    trusted: bool
 
 
 class ChildEvent(BaseEvent, frozen=True, tag="child"):
@@ -273,6 +299,9 @@ Event = (
     | Spent
     | TokenSet
     | Rewound
+    | Renamed
+    | Forked
+    | Imported
     | ChildEvent
     | Result
     | UnknownEvent

@@ -71,7 +71,7 @@ class RunState:
     compacted: bool = False
     cancel_requested: bool = False
     resumed: bool = False
-    #: How often in a row it was taken over from a dead process without finishing a step.
+    #: How often it was taken over from a dead process.
     recoveries: int = 0
     result: Result | None = None
 
@@ -123,6 +123,8 @@ class Transcript:
     tool_state: dict[str, Any] = field(default_factory=dict)
     noticed: set[str] = field(default_factory=set)
     resume_token: str | None = None
+    #: It came from a file that was not trusted.
+    sealed: bool = False
     queue: list[Queued] = field(default_factory=list)
     run: RunState = field(default_factory=RunState)
     #: The latest result of each run.
@@ -172,9 +174,11 @@ class Transcript:
                 self.queue = [queued for queued in self.queue if queued.next_run_id != event.run_id]
                 self.children, self._family = {}, {}
             case "run_resumed":
-                run.recoveries += run.result is None and (run.resumed or not run.started.queued)
+                run.recoveries += event.recovered
                 run.result, run.resumed = None, True
             case "configured":
+                if self.setup and self.setup.spec.runner != event.setup.spec.runner:
+                    self.resume_token = None
                 self.setup, self.prefix_outdated = event.setup, True
             case "prefix_set":
                 if self.prefix and self.prefix.model != event.model:
@@ -206,6 +210,8 @@ class Transcript:
                 self.resume_token = event.token
             case "rewound":
                 self._rewind(event.to)
+            case "imported":
+                self.sealed = not event.trusted
             case "cancel_requested":
                 run.cancel_requested = True
             case "result":
@@ -246,18 +252,23 @@ class Transcript:
 
     def _replied(self, event: AssistantMessage) -> None:
         self._withdraw()
-        self.calls = {block.id: CallState(block) for block in event.content if block.type == "tool_call"}
-        self.call_ids.update(self.calls)
-        self._add(Message("assistant", event.content))
-        run = self.run
-        continues = run.stops[-1:] in (["max_tokens"], ["pause_turn"]) and self.messages[-2].role != "tool"
-        run.text = run.text + event.text if continues else event.text
-        run.stops.append(event.stop_reason)
+        run, calls = self.run, {block.id: CallState(block) for block in event.content if block.type == "tool_call"}
+        self.call_ids.update(calls)
+        if self.calls:
+            # Other agents report a step in pieces. Results must follow one message, whose calls come last.
+            content = sorted(self.messages[-1].content + event.content, key=lambda block: block.type == "tool_call")
+            self.messages[-1] = self.history[-1] = Message("assistant", tuple(content))
+            self.calls.update(calls)
+            run.text += event.text
+        else:
+            self.calls = calls
+            self._add(Message("assistant", event.content))
+            continues = run.stops[-1:] in (["max_tokens"], ["pause_turn"]) and self.messages[-2].role != "tool"
+            run.text = run.text + event.text if continues else event.text
+            run.stops.append(event.stop_reason)
         if event.usage.input_tokens:
             self.counted = event.usage.input_tokens + event.usage.output_tokens, len(self.history)
         self._charge(event.usage, event.cost_usd)
-        for log in self.lineage():
-            log.run.recoveries = 0
 
     def _settled(self, event: ToolResult) -> None:
         self._remember(event.state)

@@ -59,3 +59,5 @@ class Request(Struct, frozen=True, kw_only=True):
     multiple: bool = False
     deadline: float | None = None
     default: Answer | None = None
+    #: Its runner cannot park, so it lasts only as long as the process that opened it.
+    held: bool = False

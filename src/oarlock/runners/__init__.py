@@ -1,1 +1,29 @@
-"""What drives a run. Runners know no store: they get a context and `emit`."""
+"""What drives a run: the contract, and the toolkit for writing a runner. Runners know no store."""
+
+from oarlock.protocol.access import Access
+from oarlock.runners import plain
+from oarlock.runners.coalescer import Coalescer
+from oarlock.runners.contract import Capabilities, Emit, RunContext, Runner, TurnResult
+from oarlock.runners.guarded import ask_question, call_tool, gate_tool, request_tool_permission
+from oarlock.runners.native.loop import native as native_loop
+from oarlock.runners.streamed import runner_from_stream
+from oarlock.tools.metadata import ToolMeta, resolve_tool_meta
+
+__all__ = [
+    "Access",
+    "Capabilities",
+    "Coalescer",
+    "Emit",
+    "RunContext",
+    "Runner",
+    "ToolMeta",
+    "TurnResult",
+    "ask_question",
+    "call_tool",
+    "gate_tool",
+    "native_loop",
+    "plain",
+    "request_tool_permission",
+    "resolve_tool_meta",
+    "runner_from_stream",
+]

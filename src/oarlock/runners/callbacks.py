@@ -16,3 +16,9 @@ async def call_back(function: Callable[..., Any], *args: Any) -> Any:
 
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, OarlockError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def name_of(function: Any) -> str:
+    """What the log calls it."""
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__))

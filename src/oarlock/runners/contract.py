@@ -1,7 +1,7 @@
 """What a runner is given, and what it gives back."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,13 +10,36 @@ from msgspec import Struct
 from oarlock.models.contract import Model
 from oarlock.permissions.decisions import CanUseTool
 from oarlock.permissions.policy import Policy
-from oarlock.protocol.content import FileBlock
+from oarlock.protocol.content import FileBlock, Message
 from oarlock.protocol.events import Event, Result, Status
 from oarlock.protocol.fold import Transcript
 from oarlock.protocol.spec import Setup
 from oarlock.runners.hooks import HookEvent, HookInput, Hooks
 from oarlock.runners.output import OutputType
+from oarlock.runners.recorder import Recorder
 from oarlock.tools.contract import Attachment, Tool
+
+
+class Capabilities(Struct, frozen=True, kw_only=True):
+    """What a runner declares, as its `capabilities` attribute. An option that it does not cover is refused."""
+
+    #: The options that it honours by itself, such as "model", "system_prompt" or "tools".
+    options: Sequence[str] = ()
+    #: Every call goes through the gate, so rules, modes, `can_use_tool` and PreToolUse hooks hold.
+    permissions: bool = False
+    #: Every call is also run through `gate_tool` or `call_tool`, so PostToolUse hooks hold.
+    runs_tools: bool = False
+    #: The names of tools of its own, so that rules and matchers may name them.
+    tools: Sequence[str] = ()
+    #: It calls `ctx.agent.model`. Otherwise `model` is only a name, which Oarlock does not look at.
+    models: bool = False
+    compacts: bool = False
+    #: It keeps nothing but the log: it may park by returning `waiting`, and is called again after a crash.
+    durable: bool = False
+    #: It works on this machine's files, so its sessions stay on this host.
+    local: bool = False
+    #: Seconds that it may be silent, with no call running and no request open.
+    idle_timeout: float | None = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +48,17 @@ class Agent:
 
     name: str = ""
     setup: Setup
+    runner: "Runner"
+    capabilities: Capabilities
+    options: Mapping[str, Any]
     model: Model
     fallback: Model | None
     max_retries: int
     tools: Mapping[str, Tool]
     #: Tools that are offered once a result has referred to them.
     spare_tools: Mapping[str, Tool]
+    #: Whether `allowed_tools` and `disallowed_tools` let a tool of this name be used.
+    offers: Callable[[str], bool]
     #: The project's, by file.
     instructions: Mapping[str, str]
     output: OutputType | None
@@ -52,6 +80,39 @@ class RunContext(Protocol):
     #: The transcript at the top of the run tree.
     root: Transcript
     jobs: dict[str, Any]
+    #: The text and files that this turn is to answer, and the conversation before them.
+    message: str
+    attachments: tuple[FileBlock, ...]
+    history: list[Message]
+    #: Set when the run is being stopped, just before the runner's task is cancelled.
+    cancelled: asyncio.Event
+
+    @property
+    def cwd(self) -> str: ...
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The options that are set, by name."""
+
+    @property
+    def system_prompt(self) -> str:
+        """The one that the options ask for; empty if they leave it to the runner."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """The session's tools, for `call_tool`."""
+
+    @property
+    def resume_token(self) -> str | None:
+        """What it last logged as `token_set`. None in a new, forked or rewound session, and after another runner."""
+
+    @property
+    def recorder(self) -> Recorder: ...
+
+    async def emit(self, *events: Event) -> None: ...
+
+    async def wait_for_answer(self, waiter: str, seen: int) -> None:
+        """Wait in place, for a call or a request, until the run has more than `seen` answers."""
 
     def changed(self) -> asyncio.Future[None]:
         """Done when the log next grows, as it does when someone answers a request."""

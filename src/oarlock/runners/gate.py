@@ -116,12 +116,17 @@ def judge_answer(ctx: RunContext, request: Request, answer: Answer, access_of: A
     return Verdict(decision, request.input, access)
 
 
+def denial_text(denial: Deny) -> str:
+    return f"Permission denied. {denial.reason}".strip()
+
+
 def new_request(ctx: RunContext, **fields: Any) -> Request:
     made: dict[str, Any] = {
         "id": new_id("req"),
         "session_id": ctx.session_id,
         "run_id": ctx.run_id,
         "agent": ctx.agent.name,
+        "held": not ctx.agent.capabilities.durable,
     }
     return Request(opened_at=time.time(), **made, **fields)
 

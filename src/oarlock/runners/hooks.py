@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from oarlock.permissions.decisions import Allow, Deny, Rewrite
 from oarlock.protocol.errors import HookError
 from oarlock.protocol.events import Result
-from oarlock.runners.callbacks import call_back, describe
+from oarlock.runners.callbacks import call_back, describe, name_of
 
 ToolHookEvent = Literal["PreToolUse", "PostToolUse", "PostToolUseFailure"]
 AgentHookEvent = Literal["SubagentStart", "SubagentStop"]
@@ -51,8 +51,7 @@ class Hook(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        function = getattr(self.function, "func", self.function)
-        return str(getattr(function, "__name__", type(function).__name__))
+        return name_of(self.function)
 
 
 HookLike = Hook | Callable[[HookInput], Any]

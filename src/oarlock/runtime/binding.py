@@ -16,12 +16,14 @@ from oarlock.protocol.access import Access
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.spec import Setup, Subagent
 from oarlock.runners.contract import Agent
+from oarlock.runners.native.loop import native
 from oarlock.runners.output import OutputType
-from oarlock.runtime.merging import merged
+from oarlock.runtime.merging import lent, merged
 from oarlock.runtime.modelling import Models
 from oarlock.runtime.options import GivenAgent, Options, suggestion
 from oarlock.runtime.resources import Resources
 from oarlock.runtime.rulebook import Rulebook, check_matchers
+from oarlock.runtime.runners import capabilities_of, check_honoured, options_in
 from oarlock.runtime.services import Services
 from oarlock.tools import builtin
 from oarlock.tools.builtin.delegation import GENERAL, SkillText
@@ -49,13 +51,18 @@ class Binding:
     """Only what is in `options` overrides the log. What the log needs and this process lacks is an error."""
 
     def __init__(self, services: Services, logged: Setup, options: Options, *, mid_run: bool) -> None:
-        self._services, self._given = services, dict[str, Any](options)
-        given, setup = self._given, merged(services, logged, options, mid_run=mid_run)
+        given = self._given = dict[str, Any]({**(lent(services, logged) if services.provided else {}), **options})
+        runner = services.runners.choose(given.get("runner"), None if "runner" in given else logged.spec.runner)
+        self._services, self._can = services, capabilities_of(runner)
+        setup = merged(services, logged, given, mid_run=mid_run, our_models=self._can.models)
+        if runner is not native:
+            check_honoured(self._can, setup, given)
         spec, registry = setup.spec, services.tools
-        self._models, self._book = Models(services, spec, given), Rulebook(setup)
+        self._models, self._book = Models(services, spec, given, ours=self._can.models), Rulebook(setup)
         self._candidates = self._named_tools(setup)
         offered = {name: item for name, item in self._candidates.items() if self._book.offers(name)}
         local = any(registry.is_builtin(item) and getattr(item, "local", False) for item in offered.values())
+        local |= self._can.local
         if local and not os.path.isdir(setup.cwd):
             raise ConfigError(f"The session's working directory, {setup.cwd}, is gone. Pass another as `cwd`.")
         self.notices: list[str] = []
@@ -70,20 +77,27 @@ class Binding:
         main, fallback = self._models.main, self._models.fallback
         setup = replace(
             setup,
-            spec=replace(spec, model=main.name, fallback_model=fallback and fallback.name),
+            spec=replace(
+                spec, model=main.name or None, fallback_model=fallback.name if fallback else spec.fallback_model
+            ),
             host=services.host_id if pinned else None,
             needs=setup.needs | ({"tools": tuple(named)} if named else {}),
         )
         env = {**os.environ, **(given.get("env") or {})}
         of_servers = [secret for server in self._servers for secret in secrets_in(server.target, env)]
         secrets = services.secrets(*self._models.secrets(), *of_servers)
+        spare = {n: t for n in _SPARE if not self._book.disallows(n) and (t := registry.get(n))}
         self.agent = Agent(
             setup=setup,
+            runner=runner,
+            capabilities=self._can,
+            options={} if runner is native else options_in(setup, given),
             model=main,
             fallback=fallback,
             max_retries=services.config.max_retries,
             tools=tools,
-            spare_tools={n: t for n in _SPARE if not self._book.disallows(n) and (t := registry.get(n))},
+            spare_tools={} if self._can.tools or not self._can.models else spare,
+            offers=self._book.offers,
             instructions={str(path): text for path, text in project.instructions.items() if text} if project else {},
             output=given.get("output_type") or (OutputType(spec.output_schema) if spec.output_schema else None),
             policy=policy,
@@ -99,7 +113,8 @@ class Binding:
 
     def _named_tools(self, setup: Setup) -> dict[str, Tool]:
         registry, spec = self._services.tools, setup.spec
-        items = self._given.get("tools") or (registry.builtin_names() if spec.tools is None else spec.tools)
+        usual = registry.builtin_names() if "tools" in self._can.options else ()
+        items = self._given.get("tools") or (usual if spec.tools is None else spec.tools)
         tools: dict[str, Tool] = {}
         for item in items:
             found = registry.get(item) if isinstance(item, str) else item
@@ -173,7 +188,11 @@ class Binding:
             fitted: Tool | None = item
             if isinstance(item, builtin.Agent):
                 listing = {name: delegate.definition.description for name, delegate in self.delegates.items()}
-                fitted = builtin.Agent(listing) if spec.max_subagents and spec.max_subagent_depth else None
+                fitted = (
+                    builtin.Agent(listing)
+                    if self._can.models and spec.max_subagents and spec.max_subagent_depth
+                    else None
+                )
             elif isinstance(item, builtin.Skill):
                 skills = {name: SkillText(*skill) for name, skill in project.skills.items()} if project else {}
                 fitted = builtin.Skill(skills) if skills else None
@@ -199,12 +218,13 @@ class Binding:
         return Confinement(sandbox_program(os.environ), writable, hidden, sandbox.network)
 
     def _known(self) -> list[str]:
-        return [*self._candidates, *self.private, *self._services.tools.names()]
+        return [*self._candidates, *self.private, *self._can.tools, *self._services.tools.names()]
 
     def _check_names(self, listed: Mapping[str, Tool], unlisted: list[str]) -> list[str]:
         check_matchers(self.agent.hooks, [*self._known(), *listed], self.delegates, unlisted)
         spare = self.agent.spare_tools
-        return self._book.check({**spare, **self._candidates, **self.private, **listed}, self._known(), unlisted)
+        tools = {**dict.fromkeys(self._can.tools), **spare, **self._candidates, **self.private, **listed}
+        return self._book.check(tools, self._known(), unlisted)
 
     async def preflight(self) -> None:
         """The checks that take time, and must pass before a run starts."""

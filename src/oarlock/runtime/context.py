@@ -2,22 +2,29 @@
 
 import asyncio
 import hashlib
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from oarlock.protocol.content import FileBlock, text_of
-from oarlock.protocol.errors import OarlockError
+from oarlock.protocol.content import FileBlock, Message, files_in, text_of
+from oarlock.protocol.errors import RunnerError
 from oarlock.protocol.events import Delta, Event, Result, ToolOutput, UserMessage
 from oarlock.protocol.fold import Transcript
 from oarlock.runners.coalescer import Coalescer
 from oarlock.runners.contract import Agent
 from oarlock.runners.hooks import HookEvent, HookInput
+from oarlock.runners.native import prompts
+from oarlock.runners.native.invocation import offered
+from oarlock.runners.recorder import Recorder
 from oarlock.runtime.binding import Binding
+from oarlock.runtime.emitted import Emitted
 from oarlock.runtime.endings import addressed
 from oarlock.runtime.journal import Journal
+from oarlock.runtime.replica import Signal
 from oarlock.runtime.resources import Resources
-from oarlock.tools.contract import Attachment
+from oarlock.tools.contract import Attachment, Tool
 
 
 @dataclass
@@ -29,6 +36,10 @@ class Tree:
     resources: Resources
     #: How many children were started, or are about to be.
     children: int = 0
+    cancelled: asyncio.Event = field(default_factory=asyncio.Event)
+    #: The calls and requests for which a runner waits in place, and word that this set has changed.
+    waiting: set[str] = field(default_factory=set)
+    stirred: Signal = field(default_factory=Signal)
 
 
 def kept(attachment: Attachment, blobs: dict[str, bytes]) -> FileBlock:
@@ -47,6 +58,57 @@ class Context:
         self._loop = asyncio.get_running_loop()
         self._deltas = Coalescer(self._add)
         self._closed = False
+        self.cancelled = tree.cancelled
+        self.emitted = Emitted(log)
+        self.begin_turn()
+
+    def begin_turn(self) -> None:
+        """The turn answers the messages that end the history: a prompt, steering, or a word from a hook."""
+        log = self.transcript
+        own, count = log.messages[log.run.start :], 0
+        while count < len(own) and own[-1 - count].role == "user":
+            count += 1
+        said = own[len(own) - count :]
+        self.message = "\n\n".join(message.text for message in said)
+        self.attachments: tuple[FileBlock, ...] = tuple(file for message in said for file in files_in(message))
+        self.history: list[Message] = log.history[: len(log.history) - count]
+
+    @property
+    def cwd(self) -> str:
+        return self.agent.setup.cwd
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self.agent.options
+
+    @property
+    def system_prompt(self) -> str:
+        return prompts.system_prompt(self.agent, with_default=False)
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return offered(self)
+
+    @property
+    def resume_token(self) -> str | None:
+        return self.transcript.resume_token
+
+    @cached_property
+    def recorder(self) -> Recorder:
+        return Recorder(self)
+
+    async def wait_for_answer(self, waiter: str, seen: int) -> None:
+        tree, run = self.tree, self.root.run
+        tree.waiting.add(waiter)
+        tree.stirred.fire()
+        try:
+            while not (self.cancelled.is_set() or self._over) and (len(run.answers) <= seen or run.result):
+                await self.changed()
+        finally:
+            tree.waiting.discard(waiter)
+            tree.stirred.fire()
+        if self.cancelled.is_set() or self._over:
+            raise asyncio.CancelledError
 
     def changed(self) -> asyncio.Future[None]:
         return self._journal.changed.wait()
@@ -63,7 +125,7 @@ class Context:
         return HookInput(event=event, **(place | fields))
 
     async def take_steering(self) -> list[str]:
-        said = [steered.content for steered in self.transcript.run.steering]
+        said = [] if self.emitted.open_calls else [steered.content for steered in self.transcript.run.steering]
         if said:
             await self.emit(*(UserMessage(content, "steer") for content in said))
         return list(map(text_of, said))
@@ -83,12 +145,18 @@ class Context:
 
     async def emit(self, *events: Event) -> None:
         if self._over:
-            raise OarlockError(f"The turn of run {self.run_id} has ended, so nothing more can be emitted for it.")
+            raise RunnerError(f"The turn of run {self.run_id} has ended, so nothing more can be emitted for it.")
+        self.emitted.check(events)
         if len(events) == 1 and isinstance(events[0], Delta):
             self._push(events[0])
         else:
             self._deltas.flush()
             await self._journal.commit(addressed(events, self.transcript))
+
+    async def settled(self) -> None:
+        """Wait until the transcript has all that was emitted."""
+        self._deltas.flush()
+        await self._journal.conclude(list)
 
     def close(self) -> None:
         self._deltas.flush()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from oarlock.protocol.content import TextBlock
 from oarlock.protocol.events import (
     AssistantMessage,
+    Configured,
     Event,
     Failure,
     Notice,
@@ -76,6 +77,7 @@ def _queue_after(log: Transcript, status: Status) -> list[Event]:
     """In the same commit, so that a crash cannot strand the queue. A cancel ends the queued runs too."""
     events = []
     for queued in log.queue if status == "cancelled" else log.queue[:1]:
-        then = Result("cancelled", cost_usd=0.0) if status == "cancelled" else UserMessage(queued.content)
-        events += stamped([RunStarted(queued=True), then], log.session_id, queued.next_run_id)
+        then: list[Event] = [Configured(queued.setup)] * (queued.setup != log.setup)
+        then = [Result("cancelled", cost_usd=0.0)] if status == "cancelled" else [*then, UserMessage(queued.content)]
+        events += stamped([RunStarted(queued=True), *then], log.session_id, queued.next_run_id)
     return events

@@ -1,34 +1,56 @@
 """Hosting a run: from claiming its session until it ends, parks, or is left for another process."""
 
 import asyncio
+import copy
 import logging
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from oarlock.protocol.codec import decode_event, encode
-from oarlock.protocol.content import TextBlock
-from oarlock.protocol.errors import ConfigError, HookError, NotFoundError, OarlockError, SessionBusyError
-from oarlock.protocol.events import Configured, Event, Notice, Result, RunResumed, RunStarted, StepRetried, UserMessage
+from oarlock.protocol.errors import (
+    AbandonedError,
+    ConfigError,
+    MissingCodeError,
+    NotFoundError,
+    OarlockError,
+    RunnerError,
+    SessionBusyError,
+)
+from oarlock.protocol.events import (
+    Configured,
+    Event,
+    Failure,
+    Notice,
+    RequestClosed,
+    Result,
+    RunResumed,
+    RunStarted,
+    StepRetried,
+)
 from oarlock.protocol.fold import RunState, Transcript
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import Setup
+from oarlock.runners.contract import Agent
 from oarlock.runners.hooks import HookInput, advice
+from oarlock.runners.native.loop import native
+from oarlock.runtime import holding
 from oarlock.runtime.binding import Binding
 from oarlock.runtime.context import Context, Tree
 from oarlock.runtime.endings import addressed, ending, result_of, stamped
 from oarlock.runtime.journal import Journal
-from oarlock.runtime.opening import submitted
+from oarlock.runtime.merging import code_for
+from oarlock.runtime.opening import opening
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica, Signal
 from oarlock.runtime.services import Services
 from oarlock.runtime.turn import Outcome, failure, take_turn
-from oarlock.tools.contract import Attachment
 
 #: How long a cancelled runner gets before its run is ended without it.
 GRACE = 5.0
+#: How often a run is taken over from a dead process. It may well be the run that kills them.
+MAX_RECOVERIES = 5
 
 logger = logging.getLogger("oarlock")
 
@@ -58,9 +80,10 @@ class Host:
         self.run_id = ""
         #: While a reader is attached, how far it has read and asked for more. The run does not park ahead of it.
         self.reader_at: int | None = None
-        self.reader_moved = Signal()
-        self._services, self._replica, self._options, self._new = services, replica, options, new
+        self.reader_moved, self.began_to_wait = Signal(), Signal()
+        self._services, self._replica, self.options, self._new = services, replica, options, new
         self._log = replica.transcript
+        self._tree: Tree | None = None
         self._context: Context | None = None
         self._runner: asyncio.Task[Outcome] | None = None
         self._output: Any = None
@@ -73,6 +96,12 @@ class Host:
     @property
     def leaving(self) -> bool:
         return self._cancelled or self.task.done() or (self.start is not None and self.journal.lease.given_up)
+
+    @property
+    def holding(self) -> bool:
+        """Its run is waiting, and its runner with it."""
+        run = self._log.run
+        return not self.leaving and run.id == self.run_id and run.unfinished and run.result is not None
 
     def cancel(self) -> None:
         """Any thread may call this. A run that has not begun still does, so that it ends on a result."""
@@ -97,8 +126,17 @@ class Host:
         if not self.task.done():
             await asyncio.wait([self.task])
 
+    async def settled(self) -> None:
+        """After a result: wait until the session is free, unless the runner stays to wait for a person."""
+        if self.leaving:
+            await self.done()
+
     async def result(self) -> Result:
-        await self.done()
+        while not self.task.done():
+            woken: list[asyncio.Future[Any]] = [self.task, self.began_to_wait.wait()]
+            await asyncio.wait(woken, return_when=asyncio.FIRST_COMPLETED)
+            if self.holding and (waiting := self._log.run.result):
+                return copy.deepcopy(waiting)
         result = None if self.task.cancelled() else self.task.result()
         if result is None:
             raise OarlockError(f"Session {self._replica.root_id} was shut down before its run ended. Resume it.")
@@ -118,7 +156,7 @@ class Host:
         finally:
             with suppress(asyncio.CancelledError):
                 if self._new and self._new.last and self.start is not None:
-                    await end_session(self._options, self._log, "close")
+                    await end_session(self.options, self._log, "close")
                 await asyncio.sleep(0)  # The host of a queued run takes its hold first.
             if closing := services.resources.release(root_id):
                 with suppress(asyncio.CancelledError):
@@ -139,13 +177,13 @@ class Host:
         if (ours := self._log.results.get(self.run_id)) is None or (run.id == self.run_id and run.result is None):
             return None
         if run.unfinished and run.id == self.run_id and self._log.setup and self._log.setup.needs:
-            services.parked[root_id] = self._options
+            services.parked[root_id] = self.options
         elif is_next_in_queue(run) and not services.closed:
-            Host(services, Replica(services.store, root_id), self._options)
-        # A copy, so that the caller cannot change the transcript through it.
-        result = decode_event(encode(ours))
-        assert result.type == "result"
-        return result
+            code = code_for(self._log.setup, services.queued.get(run.id, self.options))
+            Host(services, Replica(services.store, root_id), code)
+        for run_id in services.queued.keys() & self._log.results.keys():
+            del services.queued[run_id]
+        return copy.deepcopy(ours)  # So that the caller cannot change the transcript through it.
 
     def _finished(self, task: asyncio.Task[Result | None]) -> None:
         self._services.hosts.discard(self)
@@ -162,13 +200,29 @@ class Host:
             self.cancel()
 
     async def _run(self) -> None:
-        tree, log = await self._begin(), self._log
-        if not log.run.unfinished:  # A hook refused its prompt.
+        log = self._log
+        try:
+            tree = await self._begin()
+        except ConfigError as error:
+            # Nobody is there to be told why a queued run cannot start, so that becomes its result.
+            if self._new or isinstance(error, MissingCodeError) or not is_next_in_queue(log.run):
+                raise
+            if not self.journal.lease.claimed:
+                await self.journal.claim()
+            self._check()
+            self.run_id, self.start = log.run.id, self._replica.seq
+            return await self._fail(error)
+        if not log.run.unfinished:  # A hook refused its prompt, or it could not be recovered.
             return None
-        connected = False
+        connected, agent = False, tree.binding.agent
         while not self._cancelled:
             answers = len(log.run.answers)
             self._runner = asyncio.create_task(self._turn(tree, connected))
+            if agent.runner is not native and not await holding.watch(self, tree, self._runner):
+                await self._stop_runner()
+                return await self._fail(
+                    RunnerError(f"The runner was silent for {agent.capabilities.idle_timeout:g} s, and was stopped.")
+                )
             await asyncio.wait([self._runner])
             if self.journal.failure:
                 self._runner.add_done_callback(_retrieve)
@@ -198,6 +252,8 @@ class Host:
             await self._replica.refresh()
         # Check before claiming: whoever finds the session claimed trusts the claimant to carry on with it.
         binding, logged = await self._bind(), log.setup
+        if new and new.prompt.compact is not None and not binding.agent.capabilities.compacts:
+            raise ConfigError(f"The runner {binding.agent.setup.spec.runner} cannot be asked to compact.")
         files = await new.prompt.files(binding.agent.setup.cwd) if new else []
         await self.journal.claim(new=fresh)
         self._check()
@@ -211,42 +267,39 @@ class Host:
             # Its owner is gone, and the user has moved on.
             await self.journal.conclude(lambda: ending(log, result_of(log, "cancelled")), give_up=False)
         self.run_id = new_id("run") if new else log.run.id
-        events: list[Event] = [RunStarted(new.prompt.compact) if new else RunResumed()]
+        recovered = self.journal.lease.taken_over and not is_next_in_queue(log.run)
+        hopeless = None if new or is_next_in_queue(log.run) else _why_not_resumed(log, agent, recovered)
+        events: list[Event] = [RunStarted(new.prompt.compact) if new else RunResumed(recovered)]
         if agent.setup != log.setup:
             events.append(Configured(agent.setup))
         events += [Notice(text) for text in dict.fromkeys(binding.notices) if text not in log.noticed]
-        events = stamped(events + (await self._opening(new, binding, files) if new else []), root_id, self.run_id)
+        if new:
+            about = HookInput(event="SessionStart", session_id=root_id, run_id=self.run_id, cwd=agent.setup.cwd)
+            trigger = ("new" if fresh else "resume") if new.first else None
+            events += await opening(new.prompt, files, agent.hooks, about, trigger, self.journal.blobs)
+        events = stamped(events, root_id, self.run_id)
         for cut_off in () if new else _cut_off(log):
             events += addressed([StepRetried("The process that ran this step stopped.")], cut_off)
-        self.start = self._replica.seq
+        self._tree, self.start = Tree(self.journal, binding, self._resources), self._replica.seq
         await self.journal.commit(events)
-        return Tree(self.journal, binding, self._resources)
-
-    async def _opening(self, new: Start, binding: Binding, files: list[Attachment]) -> list[Event]:
-        hooks, cwd = binding.agent.hooks, binding.agent.setup.cwd
-        about = HookInput(event="SessionStart", session_id=self._replica.root_id, run_id=self.run_id, cwd=cwd)
-        trigger = "new" if new.template else "resume"
-        texts, failures = await advice(hooks if new.first else {}, replace(about, trigger=trigger))
-        events: list[Event] = [*map(Notice, failures), *(UserMessage((TextBlock(text),), "hook") for text in texts)]
-        if new.prompt.compact is None:
-            try:
-                events.append(UserMessage(await submitted(new.prompt.text, files, hooks, about, self.journal.blobs)))
-            except HookError as error:
-                # In this commit, or a crash would leave a run with no prompt to be resumed.
-                events.append(Result("refused", str(error), cost_usd=0.0))
-        return events
+        if hopeless:
+            await self._fail(AbandonedError(f"{hopeless} Give the session a new prompt to go on."))
+        return self._tree
 
     async def _bind(self) -> Binding:
         if (setup := self._log.setup or (self._new and self._new.template)) is None:
             raise self._replica.store.missing("session", self._replica.root_id)
         self._check()
-        binding = Binding(self._services, setup, self._options, mid_run=self._new is None)
+        binding = Binding(self._services, setup, self.options, mid_run=self._new is None)
         await binding.preflight()
         return binding
 
     def _check(self) -> None:
         root_id, log, new = self._replica.root_id, self._log, self._new
-        if new and (log.open_requests or (log.run.unfinished and log.run.result) or is_next_in_queue(log.run)):
+        check_not_sealed(log)
+        # A request that is held is gone with its process. If that lives, the claim fails.
+        parked = (log.open_requests or log.run.result) and not any(request.held for request in log.run.requests)
+        if new and log.run.unfinished and (parked or is_next_in_queue(log.run)):
             todo = f"Answer {', '.join(log.open_requests)}" if log.open_requests else "Resume it"
             raise SessionBusyError(f"Session {root_id} has a run that is waiting. {todo}, or cancel it.")
         if not new and not log.run.unfinished:
@@ -269,34 +322,67 @@ class Host:
         steerable = result.status == "success" and log.run.started.compact is None
         return await self.journal.conclude(lambda: [] if steerable and log.run.steering else ending(log, result))
 
-    async def _end_cancelled(self) -> None:
+    async def _fail(self, error: OarlockError) -> None:
         log = self._log
+        await self.journal.conclude(lambda: ending(log, result_of(log, "error", error=Failure(error.code, str(error)))))
+
+    async def _end_cancelled(self) -> None:
+        log, forced = self._log, self._runner is not None and not self._runner.done()
 
         def events() -> list[Event]:
-            ours = log.run.id == self.run_id and log.run.unfinished and not self.journal.lease.given_up
-            return ending(log, result_of(log, "cancelled")) if ours else []
+            notice = [Notice(f"The runner did not stop within {GRACE:g} s, and was left behind.")] if forced else []
+            return addressed(notice, log) + ending(log, result_of(log, "cancelled")) if self._unfinished else []
 
         await self.journal.conclude(events)
 
-    async def _stop(self) -> None:
-        now = asyncio.get_running_loop().time()
+    @property
+    def _unfinished(self) -> bool:
+        return self._log.run.id == self.run_id and self._log.run.unfinished and not self.journal.lease.given_up
+
+    async def _stop_runner(self) -> None:
+        log, now = self._log, asyncio.get_running_loop().time()
         self._stop_by = self._stop_by or now + GRACE
-        if self._runner:
+        if self._tree and self._runner:
+            self._tree.cancelled.set()
             if not self._runner.cancelling():
                 self._runner.cancel()
-            await asyncio.wait([self._runner], timeout=max(0, self._stop_by - now))
             self._runner.add_done_callback(_retrieve)
-        if self.start is None:
-            return
+            if self._cancelled and self._unfinished and not self.journal.failure:
+                # At once: nobody should approve a call of a run that is being cancelled.
+                await self.journal.conclude(
+                    lambda: addressed(map(RequestClosed, log.open_requests), log), give_up=False
+                )
+            await asyncio.wait([self._runner], timeout=max(0, self._stop_by - now))
         if self._context:
             self._context.close()
         self.journal.closed = True
-        if self._cancelled:
+
+    async def _stop(self) -> None:
+        await self._stop_runner()
+        if self._tree is None:
+            return
+        if self._cancelled or not self._tree.binding.agent.capabilities.durable:
             await self._end_cancelled()
         else:
             await self.journal.conclude(list)
         if self.journal.failure:
             raise self.journal.failure
+
+
+def _why_not_resumed(log: Transcript, agent: Agent, recovered: bool) -> str | None:
+    if not agent.capabilities.durable:
+        return f"The process of this run stopped, and the runner {agent.setup.spec.runner} cannot go on in another."
+    if log.run.recoveries + recovered > MAX_RECOVERIES:
+        return f"This run has lost its process {MAX_RECOVERIES + 1} times, so it is not tried again."
+    return None
+
+
+def check_not_sealed(log: Transcript) -> None:
+    if log.sealed:
+        raise ConfigError(
+            f"Session {log.session_id} came from a file, whose options could run commands or send your key elsewhere. "
+            "To go on with it, delete it and import it again with trust=True, or --trust."
+        )
 
 
 def _retrieve(task: asyncio.Task[Any]) -> None:

@@ -2,16 +2,17 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from oarlock.protocol.answers import Said, answer_to
-from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, SessionBusyError
+from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, RequestClosedError, SessionBusyError
 from oarlock.protocol.events import CancelRequested, RequestClosed, Result
 from oarlock.runtime.endings import ending, result_of
-from oarlock.runtime.host import GRACE, Host
+from oarlock.runtime.host import GRACE
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.options import Options
 from oarlock.runtime.replica import Replica
-from oarlock.runtime.run import Run
+from oarlock.runtime.run import Run, take_up
 from oarlock.runtime.services import Services
 from oarlock.store import lookups
 
@@ -23,30 +24,27 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
     if only not in (None, root_id):
         raise NotFoundError(f"Request {request.id} belongs to session {root_id}, not to {only}.")
     closed = RequestClosed(request.id, answer_to(request, said), session_id=root_id, run_id=run_id)
+    if request.held and not await store.is_owned(root_id):
+        await cancel(services, root_id, run_id)
+        raise RequestClosedError(f"Request {request.id} ended with the process of its runner, which cannot park.")
     seq = (await store.append(root_id, [closed], secrets=services.secrets())).entries[-1][0]
+    run = partial(Run, services, root_id, run_id, seq, services.parked.get(root_id, {}) | options)
     # An owner cannot park past an answer, so a session that has one is being continued.
     if (host := services.local_owner(root_id)) and not host.leaving:
-        return Run(store, root_id, run_id, seq, host)
+        return run(host)
     try:
-        host = await _take_up(services, root_id, options)
+        return run(await take_up(services, root_id, options))
     except (SessionBusyError, NotFoundError):
-        return Run(store, root_id, run_id, seq)
+        return run()
     except ConfigError as error:
-        if await store.is_owned(root_id):
-            return Run(store, root_id, run_id, seq)
-        return Run(store, root_id, run_id, seq, blocked=type(error)(f"The answer is stored. {error}"))
-    return Run(store, root_id, run_id, seq, host)
+        if not await lookups.orphans(store, root_id):
+            return run()
+        return run(blocked=type(error)(f"The answer is stored. {error}"))
 
 
 async def resume(services: Services, root_id: str, options: Options) -> Run:
-    host = await _take_up(services, root_id, options)
-    return Run(services.store, root_id, host.run_id, await host.begun(), host)
-
-
-async def _take_up(services: Services, root_id: str, options: Options) -> Host:
-    host = Host(services, Replica(services.store, root_id), services.parked.get(root_id, {}) | options)
-    await host.begun()
-    return host
+    host = await take_up(services, root_id, options)
+    return Run(services, root_id, host.run_id, await host.begun(), options, host)
 
 
 async def cancel(services: Services, root_id: str, run_id: str | None = None) -> Result | None:

@@ -2,27 +2,38 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from oarlock.models.endpoint import canonical_name
-from oarlock.protocol.errors import MissingCodeError
+from oarlock.protocol.errors import ConfigError, MissingCodeError
 from oarlock.protocol.spec import AgentSpec, Setup
+from oarlock.runners.callbacks import name_of
+from oarlock.runtime.options import Options
 from oarlock.runtime.services import Services
+from oarlock.tools.contract import Tool
 from oarlock.tools.mcp.config import can_be_logged
 
 CREDENTIALS = ("api_key", "headers", "base_url")
 _SETUP_DEFAULTS = {"add_dirs": (), "trust_project": False}
 
 
-def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_run: bool) -> Setup:
+def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_run: bool, our_models: bool) -> Setup:
     """A None in `given` resets its option. Models and tools are still as they were named."""
-    if isinstance(name := given.get("model"), str):
+    runner = given.get("runner", setup.spec.runner) or "native"
+    if (runner := runner if isinstance(runner, str) else name_of(runner)) != setup.spec.runner:
+        if mid_run:
+            raise ConfigError(f"This run began on the runner {setup.spec.runner}, and cannot go on with {runner}.")
+        # A model's name means something else to each runner.
+        needs = {key: names for key, names in setup.needs.items() if key not in ("model", *CREDENTIALS)}
+        setup = replace(setup, spec=replace(setup.spec, model=None, base_url=None), needs=needs)
+    if isinstance(name := given.get("model"), str) and our_models:
         setup = _for_provider(setup, canonical_name(name, os.environ, services.config)[0])
     require(services, setup, given, mid_run=mid_run)
     fields = {key: value for key, value in given.items() if key in AgentSpec.__struct_fields__}
     fields = {key: getattr(AgentSpec(), key) if value is None else value for key, value in fields.items()}
+    fields["runner"] = runner
     for key in ("model", "fallback_model"):
         if given.get(key):
             fields[key] = getattr(given[key], "name", given[key])
@@ -42,8 +53,9 @@ def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_ru
 
 
 def _needs(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    needs = {key: () for key in ("can_use_tool", "api_key") if given.get(key)}
+    needs = {"api_key": ()} if given.get("api_key") else {}
     named = {
+        "can_use_tool": [name_of(given["can_use_tool"])] if given.get("can_use_tool") else (),
         "headers": given.get("headers") or (),
         "env": given.get("env") or (),
         "hooks": [f"{event} {hook.name}" for event, hooks in (given.get("hooks") or {}).items() for hook in hooks],
@@ -52,6 +64,33 @@ def _needs(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
         **{key: [given[key].name] for key in ("model", "fallback_model") if not isinstance(given.get(key), str | None)},
     }
     return {**needs, **{key: tuple(names) for key, names in named.items() if names}}
+
+
+def code_for(setup: Setup | None, options: Options) -> Options:
+    """Those of the options that a logged setup lacks, and none that would change it."""
+    given = dict[str, Any](options)
+    code = {key: given[key] for key in setup.needs if key in given} if setup else {}
+    if setup and callable(runner := given.get("runner")) and name_of(runner) == setup.spec.runner:
+        code["runner"] = runner
+    if setup and (output := given.get("output_type")) and output.schema == setup.spec.output_schema:
+        code["output_type"] = output
+    if setup and "tools" in code:
+        tools = {getattr(item, "name", item): item for item in code.pop("tools") or ()}
+        if tools.keys() & set(setup.needs["tools"]):
+            code["tools"] = [tools.get(name, name) for name in setup.spec.tools or ()]
+    return cast(Options, code)
+
+
+def lent(services: Services, setup: Setup) -> Options:
+    """The code and secrets that a session needs, from the provided options that have just those."""
+    needs = {key: names for key, names in setup.needs.items() if key != "tools"}
+    for options in services.provided:
+        if _needs(options) == needs and options.get("base_url") == setup.spec.base_url:
+            code = code_for(setup, options)
+            brought = {item.name for item in code.get("tools") or () if isinstance(item, Tool)}
+            if code and all(name in brought or services.tools.get(name) for name in setup.needs.get("tools", ())):
+                return code
+    return {}
 
 
 def _for_provider(setup: Setup, provider: str) -> Setup:
@@ -71,7 +110,7 @@ def require(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_r
         lacking = option not in given and bool(names or option != "tools")
         if mid_run and option in ("hooks", "can_use_tool"):
             names = tuple(name for name in names if name not in brought.get(option, ()))
-            lacking = bool(names) or option not in brought
+            lacking = option not in brought or (option == "hooks" and bool(names))
         if lacking:
             missing.append(f"{option} ({', '.join(names)})" if names else option)
     if missing:

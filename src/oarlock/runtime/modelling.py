@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from oarlock.models.contract import Model, ModelRequest, Reply
 from oarlock.models.endpoint import canonical_name, find_endpoint
@@ -23,21 +23,36 @@ _FAMILIES = ("haiku", "sonnet", "opus")
 _SEARCH_PROMPT = "Search the web for the user's query. Report what the pages say, with their dates and URLs."
 
 
+class _Foreign:
+    """The model of a runner that calls it by itself."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def stream(self, request: ModelRequest) -> NoReturn:
+        raise ConfigError("This runner does not declare Capabilities(models=True), so it has no model of Oarlock's.")
+
+
 class Models:
-    def __init__(self, services: Services, spec: AgentSpec, given: Mapping[str, Any]) -> None:
+    def __init__(self, services: Services, spec: AgentSpec, given: Mapping[str, Any], *, ours: bool) -> None:
         self._services, self._spec, self._given = services, spec, given
-        if isinstance(own := given.get("model"), str | None):
-            self.main: Model = self._remote(spec.model, ours=True)
+        own = given.get("model")
+        if services.stand_in or not ours:
+            self.main: Model = services.stand_in or _Foreign(spec.model or "")
+        elif isinstance(own, str | None):
+            self.main = self._remote(spec.model, ours=True)
         elif unused := [key for key in CREDENTIALS if given.get(key)]:
             raise ConfigError(f"{unused[0]} has no effect on a model object. Configure the object itself.")
         else:
             self.main = own
         self.all = [self.main]
         fallback = given.get("fallback_model") or spec.fallback_model
-        self.fallback = self.other(fallback) if fallback else None
+        self.fallback = self.other(fallback) if fallback and ours else None
 
     def other(self, name: str | Model, *, same_provider: bool = False) -> Model:
         """On the session's own provider, it shares the session's endpoint and key."""
+        if self._services.stand_in or isinstance(self.main, _Foreign):
+            return self.main
         main = self.main.endpoint if isinstance(self.main, HttpModel) else None
         if name == "inherit" or name in _FAMILIES:
             tiers = PROVIDERS[main.provider].tiers if main and not self._spec.base_url else None
@@ -60,6 +75,8 @@ class Models:
         return HttpModel(endpoint, self._services.pool, config.idle_timeout)
 
     def secrets(self) -> list[str]:
+        if isinstance(self.main, _Foreign):
+            return [self._given.get("api_key") or "", *(self._given.get("headers") or {}).values()]
         return [secret for model in self.all if isinstance(model, HttpModel) for secret in model.endpoint.secrets]
 
     async def check_priced(self) -> None:
@@ -72,6 +89,8 @@ class Models:
 
     def search_engine(self) -> Engine | None:
         config = self._services.config.search
+        if self._services.stand_in:
+            return getattr(self._services.stand_in, "search", None)
         if isinstance(self.main, HttpModel) and self.main.can_search:
             return partial(_search, self.main)
         if url := config.searxng_url or os.environ.get("SEARXNG_URL", "").strip():

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from oarlock.protocol.content import Block, TextBlock
 from oarlock.protocol.errors import HookError
-from oarlock.runners.hooks import HookInput, Hooks, filtered
+from oarlock.protocol.events import Event, Notice, Result, UserMessage
+from oarlock.runners.hooks import HookInput, Hooks, advice, filtered
 from oarlock.runtime.context import kept
+from oarlock.runtime.prompt import Prompt
 from oarlock.tools.contract import Attachment
 
 
@@ -20,3 +22,23 @@ async def submitted(
         raise HookError(refusal or "A UserPromptSubmit hook left nothing of the prompt.")
     texts = [*([text] if text.strip() else []), *(f"\n\n{addition}" for addition in additions)]
     return (*(kept(file, blobs) for file in files), *map(TextBlock, texts))
+
+
+async def opening(
+    prompt: Prompt,
+    files: Sequence[Attachment],
+    hooks: Hooks,
+    about: HookInput,
+    trigger: str | None,
+    blobs: dict[str, bytes],
+) -> list[Event]:
+    """What follows `run_started`. With a `trigger`, the SessionStart hooks have their say first."""
+    texts, failures = await advice(hooks, replace(about, trigger=trigger)) if trigger else ([], [])
+    events: list[Event] = [*map(Notice, failures), *(UserMessage((TextBlock(text),), "hook") for text in texts)]
+    if prompt.compact is None:
+        try:
+            events.append(UserMessage(await submitted(prompt.text, files, hooks, about, blobs)))
+        except HookError as error:
+            # In the same commit, or a crash would leave a run with no prompt to be resumed.
+            events.append(Result("refused", str(error), cost_usd=0.0))
+    return events

@@ -12,6 +12,7 @@ from oarlock.models.contract import Model
 from oarlock.permissions.decisions import CanUseTool
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.spec import AgentSpec, Effort, PermissionMode, Permissions, Sandbox, Subagent
+from oarlock.runners.contract import Runner
 from oarlock.runners.hooks import Hook, HookEvent, HookLike
 from oarlock.runners.output import OutputType
 from oarlock.runtime.registry import as_tool
@@ -54,7 +55,7 @@ class Options(TypedDict, total=False):
     env: Mapping[str, str] | None
     project_files: bool | None
     trust_project: bool | None
-    runner: str | None
+    runner: str | Runner | None
 
 
 class GivenAgent(NamedTuple):
@@ -65,7 +66,7 @@ class GivenAgent(NamedTuple):
     model: Model | None = None
 
 
-_CHOICES = {"permission_mode": get_args(PermissionMode), "effort": get_args(Effort), "runner": ("native",)}
+_CHOICES = {"permission_mode": get_args(PermissionMode), "effort": get_args(Effort)}
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(AgentSpec)} | {"trust_project": bool}
 
 
@@ -99,6 +100,8 @@ def _checked(name: str, value: Any) -> Any:
         case "tools":
             return _tools(name, value)
         case "model" | "fallback_model" if _is_model(value):
+            return value
+        case "runner" if callable(value):
             return value
         case "can_use_tool":
             if not callable(value):

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable, Callable
 
-import msgspec
-
-from oarlock.protocol.codec import decode_event
-from oarlock.protocol.errors import StoreError
 from oarlock.protocol.events import Event
 from oarlock.protocol.fold import Transcript
-from oarlock.store.log import PAGE, Entry, Store
+from oarlock.store.log import PAGE, Entry, Store, decoded
+
+QUIET_SECONDS = 0.5
 
 
 class Signal:
@@ -27,13 +26,6 @@ class Signal:
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
-
-
-def decoded(root_id: str, entry: Entry) -> Event:
-    try:
-        return decode_event(entry[1])
-    except msgspec.DecodeError as error:
-        raise StoreError(f"Entry {entry[0]} of session {root_id} is damaged: {error}") from error
 
 
 class Replica:
@@ -63,9 +55,15 @@ class Replica:
 
 
 class Cursor:
-    """Reads a log from a position, and then waits for more, whichever process writes it."""
+    """Reads a log from a position, and then waits for more, whichever process writes it.
 
-    def __init__(self, store: Store, root_id: str, after: int) -> None:
+    `on_quiet` is called whenever nothing has come for a while, and the log has no owner.
+    """
+
+    def __init__(
+        self, store: Store, root_id: str, after: int, on_quiet: Callable[[], Awaitable[object]] | None = None
+    ) -> None:
+        self._on_quiet = on_quiet
         self.store = store
         self.root_id = root_id
         self.seq = after
@@ -78,13 +76,24 @@ class Cursor:
         self.seq = entry[0]
         return decoded(self.root_id, entry)
 
+    async def has_more(self) -> bool:
+        if not self.unread:
+            self.unread.extend(await self.store.read(self.root_id, self.seq))
+        return bool(self.unread)
+
     async def fetch(self) -> list[Entry]:
         grew = asyncio.Event()
         watch = self.store.watch(self.root_id, grew.set)
         try:
             entries = await self.store.read(self.root_id, self.seq)
             if not entries:
-                await grew.wait()
+                async with asyncio.timeout(QUIET_SECONDS):
+                    await grew.wait()
             return entries
+        except TimeoutError:
+            # This raises if the session has been deleted.
+            if not await self.store.is_owned(self.root_id) and self._on_quiet:
+                await self._on_quiet()
+            return []
         finally:
             self.store.unwatch(watch)

@@ -75,7 +75,7 @@ class Rulebook:
         wanted = self._only is None or any(_could_name(rule, prefix) for rule in self._only)
         return wanted and not self.disallows(prefix + "\0")
 
-    def check(self, tools: Mapping[str, Tool], others: Collection[str], unlisted: Collection[str]) -> list[str]:
+    def check(self, tools: Mapping[str, Tool | None], others: Collection[str], unlisted: Collection[str]) -> list[str]:
         """`others` exist, but not in this session. The tools of the servers in `unlisted` are not known."""
         notices = []
         for rule, own in self._named:
@@ -85,8 +85,8 @@ class Rulebook:
                 problem = (
                     f"there is no such tool here. {suggestion(rule.tool, [*known, *(f'mcp__{s}' for s in unlisted)])}"
                 )
-            elif rule.parameter and rule.tool in tools:
-                parameters = tools[rule.tool].spec.input_schema.get("properties", {})
+            elif rule.parameter and (named := tools.get(rule.tool)):
+                parameters = named.spec.input_schema.get("properties", {})
                 if rule.parameter not in parameters:
                     problem = f"{rule.tool} has no such parameter. {suggestion(rule.parameter, parameters)}"
             if problem and own:

@@ -1,12 +1,21 @@
 """A handle on a run that goes on by itself, here or in another process."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
 
-from oarlock.protocol.errors import OarlockError, checked
+from msgspec.structs import replace
+
+from oarlock.protocol.errors import NotFoundError, OarlockError, SessionBusyError, checked
 from oarlock.protocol.events import Event, Result
+from oarlock.runners.output import OutputType
 from oarlock.runtime.host import Host
-from oarlock.runtime.replica import Cursor
-from oarlock.store.log import Entry, Store
+from oarlock.runtime.merging import code_for
+from oarlock.runtime.options import Options
+from oarlock.runtime.replica import Cursor, Replica
+from oarlock.runtime.services import Services
+from oarlock.store import lookups
+from oarlock.store.log import Entry
 
 
 class HostCursor(Cursor):
@@ -39,20 +48,24 @@ class Run:
 
     def __init__(
         self,
-        store: Store,
+        services: Services,
         session_id: str,
         id: str,
         after: int,
+        options: Options,
         host: Host | None = None,
         blocked: OarlockError | None = None,
     ) -> None:
         self.id = id
         self.session_id = session_id
         self.blocked = blocked
-        self._store, self._after, self._host = store, after, host
+        self._services, self._after, self._options, self._host = services, after, options, host
 
     async def events(self) -> AsyncIterator[Event]:
-        """Its events from where it was taken up, through the next `result`. Leaving early does not stop it."""
+        """Its events from where it was taken up, through the next `result`. Leaving early does not stop it.
+
+        If it is another process's and that one dies, this one takes it up, or raises what keeps it from that.
+        """
         if self.blocked:
             raise self.blocked
         if self._host:
@@ -60,18 +73,45 @@ class Run:
             self._host.read_to(None)
             cursor: Cursor = HostCursor(self._host, self._after, holds=False)
         else:
-            cursor = Cursor(self._store, self.session_id, self._after)
+            adopt = partial(adopt_orphan, self._services, self.session_id, self._options)
+            cursor = Cursor(self._services.store, self.session_id, self._after, adopt)
         while True:
             event = await cursor.next()
             if event.run_id != self.id:
                 continue
-            if event.type == "result" and self._host:
-                await self._host.done()
-            yield event
-            if event.type == "result":
-                return
+            if event.type != "result":
+                yield event
+                continue
+            if self._host:
+                await self._host.settled()
+            yield event if self._host else typed(event, self._options)
+            return
 
     async def result(self) -> Result:
         """Wait until it ends or parks again. Raises for status `error`, as `prompt` does."""
         results = [event async for event in self.events() if event.type == "result"]
         return checked(results[0])
+
+
+async def take_up(services: Services, root_id: str, options: Options) -> Host:
+    host = Host(services, Replica(services.store, root_id), services.parked.get(root_id, {}) | options)
+    await host.begun()
+    return host
+
+
+async def adopt_orphan(services: Services, root_id: str, options: Options) -> None:
+    """Continue the session's run if it could go on, and nobody has it. Only code is taken from `options`."""
+    if await lookups.orphans(services.store, root_id) and not services.local_hosts(root_id):
+        replica = Replica(services.store, root_id)
+        await replica.refresh()
+        with suppress(SessionBusyError, NotFoundError):
+            await take_up(services, root_id, code_for(replica.transcript.setup, options))
+
+
+def typed(result: Result, options: Options) -> Result:
+    """With its output as the caller's type, if it fits that."""
+    kind: OutputType | None = options.get("output_type")
+    with suppress(ValueError):
+        if kind and result.output is not None:
+            return replace(result, output=kind.parse(result.text)[0])
+    return result

@@ -9,12 +9,12 @@ from typing import Self, Unpack
 from oarlock.protocol.answers import Said
 from oarlock.protocol.events import Event, Result
 from oarlock.protocol.requests import Request
-from oarlock.runtime import inbox
+from oarlock.runtime import following, inbox, timers
 from oarlock.runtime.options import Options, StrPath, checked_options
-from oarlock.runtime.replica import decoded
 from oarlock.runtime.run import Run
 from oarlock.runtime.services import Services
 from oarlock.runtime.session import Session
+from oarlock.runtime.sessions import Runs, Sessions
 from oarlock.store import lookups
 from oarlock.tools.threads import in_thread
 
@@ -23,35 +23,46 @@ class Runtime:
     """Owns a store and hosts runs on it. Wherever it takes an id, the first eight characters or more will do.
 
     `store` is `sqlite:///path` or `memory`; by default OARLOCK_STORE, or a file in OARLOCK_HOME. `host_id` names
-    this machine to the sessions that work on its files; by default OARLOCK_HOST, or the host name.
+    this machine to the sessions that work on its files; by default OARLOCK_HOST, or the host name. With `timers`
+    it enforces deadlines, and continues the runs that have no process, for as long as it is open.
     """
 
-    def __init__(self, store: str | None = None, *, host_id: str | None = None) -> None:
+    def __init__(self, store: str | None = None, *, host_id: str | None = None, timers: bool = False) -> None:
         self._services = Services(store, host_id)
         self._store = self._services.store
-        self.tools = self._services.tools
+        self.tools, self.runners = self._services.tools, self._services.runners
+        self.sessions, self.runs = Sessions(self._services), Runs(self._services)
+        self._timers = timers
+        self._clock: asyncio.Task[None] | None = None
+
+    def provide(self, **options: Unpack[Options]) -> None:
+        """Let this runtime continue the sessions that were opened with these options, whose code is not in the log."""
+        self._services.provided.append(checked_options(options))
+
+    async def start(self) -> None:
+        """Start the timers, if it has them. `async with` does this."""
+        if self._timers and self._clock is None and not self._services.closed:
+            self._clock = asyncio.create_task(timers.keep_time(self._services))
 
     async def open(self, *, resume: str | None = None, **options: Unpack[Options]) -> Session:
         """A new session, or a stored one."""
+        await self.start()
         if resume is not None:
-            resume = (await lookups.find(self._store, resume, "session")).id
+            resume = await lookups.root(self._store, resume)
         return Session(self._services, checked_options(options), resume)
 
     async def latest_session(self, cwd: StrPath = ".") -> str | None:
         """The id of the session that last worked in a folder."""
         return await lookups.latest_session(self._store, os.path.realpath(cwd))
 
-    async def events(self, session_id: str) -> AsyncIterator[Event]:
-        """Replay a session's log."""
-        root_id, seq = (await lookups.find(self._store, session_id, "session")).root_id, 0
-        while entries := await self._store.read(root_id, seq):
-            for entry in entries:
-                yield decoded(root_id, entry)
-            seq = entries[-1][0]
+    def events(self, id: str, *, after: int = 0, follow: bool = False) -> AsyncIterator[Event]:
+        """A session's or a run's events after that number. With `follow` it goes on with new ones, to a run's end."""
+        return following.events(self._store, id, after, follow)
 
-    async def pending(self) -> list[Request]:
-        """The inbox: every open request, oldest first."""
-        return await lookups.open_requests(self._store)
+    async def pending(self, *, limit: int | None = None, after: str | None = None) -> list[Request]:
+        """The inbox: the open requests, oldest first. `after` is the last id of the page before."""
+        last = after and await lookups.request(self._store, (await lookups.find(self._store, after, "request")).id)
+        return await lookups.open_requests(self._store, limit, last[0] if last else None)
 
     async def answer(self, request_id: str, answer: Said, **options: Unpack[Options]) -> Run:
         """Commit an answer, and continue the run. `options` bring the code that it needs."""
@@ -81,13 +92,19 @@ class Runtime:
     async def close(self, drain: float = 10.0) -> None:
         """Give active runs `drain` seconds to finish, and leave the rest resumable."""
         self._services.closed = True
+        if self._clock:
+            self._clock.cancel()
+            await asyncio.wait([self._clock])
         hosts = [host for host in self._services.hosts if host.task.get_loop() is asyncio.get_running_loop()]
         tasks = [host.task for host in hosts]
         for host in hosts:
             host.read_to(None)
         try:
-            if tasks:
-                await asyncio.wait(tasks, timeout=drain)
+            if hosts:
+                async with asyncio.timeout(drain):
+                    await asyncio.gather(*(host.result() for host in hosts if not host.holding), return_exceptions=True)
+        except TimeoutError:
+            pass
         finally:
             for task in tasks:
                 task.cancel()
@@ -97,6 +114,7 @@ class Runtime:
             await in_thread(self._store.db.close)
 
     async def __aenter__(self) -> Self:
+        await self.start()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *exc: object) -> None:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from oarlock.models.config import ModelsConfig
+from oarlock.models.contract import Model
 from oarlock.models.http import ConnectionPool
 from oarlock.models.providers import KEY_VARIABLES
 from oarlock.protocol.errors import ConfigError
 from oarlock.runtime.options import Options
 from oarlock.runtime.registry import ToolRegistry
 from oarlock.runtime.resources import ResourcePool
+from oarlock.runtime.runners import RunnerRegistry
 from oarlock.store import location
 from oarlock.store.log import Store
 
@@ -31,6 +33,11 @@ class Services:
         self.host_id = host_id or os.environ.get("OARLOCK_HOST") or os.uname().nodename
         self.pool = ConnectionPool()
         self.tools = ToolRegistry()
+        self.runners = RunnerRegistry()
+        #: Options whose code and secrets any session that needs just those may have.
+        self.provided: list[Options] = []
+        #: For replaying a run: it takes the place of every model.
+        self.stand_in: Model | None = None
         self.resources = ResourcePool()
         self.closed = False
         self.hosts: set[Host] = set()
@@ -38,6 +45,8 @@ class Services:
         self.owners: dict[str, Host] = {}
         #: By session: the options of a run that parked here, whose code an answer will need.
         self.parked: dict[str, Options] = {}
+        #: By run: the same for a prompt that was queued here.
+        self.queued: dict[str, Options] = {}
 
     def local_owner(self, root_id: str) -> "Host | None":
         host = self.owners.get(root_id)

@@ -5,23 +5,26 @@ import copy
 import os
 import weakref
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, Self, Unpack, cast
 
 from oarlock.models.endpoint import canonical_name
 from oarlock.protocol.answers import Said
 from oarlock.protocol.content import Message
 from oarlock.protocol.errors import ConfigError, NotFoundError, SessionBusyError, checked
-from oarlock.protocol.events import Event, Result
+from oarlock.protocol.events import Event, Result, Rewound
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runtime import inbox, steering
+from oarlock.runtime.branching import Point
 from oarlock.runtime.host import Host, Start, end_session
-from oarlock.runtime.merging import CREDENTIALS
+from oarlock.runtime.merging import CREDENTIALS, code_for
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments, Prompt
 from oarlock.runtime.replica import Cursor, Replica
-from oarlock.runtime.run import Run
+from oarlock.runtime.run import Run, adopt_orphan, typed
 from oarlock.runtime.services import Services
+from oarlock.runtime.sessions import Sessions
 from oarlock.runtime.stream import EventStream
 
 
@@ -33,12 +36,15 @@ class Session:
         # What a new session starts from. The working directory is the one of now, not of the first prompt.
         self._template = Setup(spec=AgentSpec(), cwd=os.getcwd()) if resume is None else None
         self._closed = False
+        self._first_options = options
         self._attach(new_id("ses") if resume is None else str(resume))
 
     def _attach(self, id: str) -> None:
         self._replica = Replica(self._services.store, id)
         self._host: Host | None = None
         self._opened = False
+        #: By run: the options that it was begun or queued with here.
+        self._by_run: dict[str, Options] = {}
         #: How far `events` has come; None until that is known.
         self._followed = 0 if self._template else None
         self._services.resources.hold(id)
@@ -61,46 +67,66 @@ class Session:
 
     async def send(self, prompt: str, *, attachments: Attachments = ()) -> Run:
         """Start a run and return at once. While another is going on or waiting, queue it."""
-        said, store, run_id = Prompt(prompt, attachments), self._services.store, new_id("run")
+        said, services, options, run_id = Prompt(prompt, attachments), self._services, self._options, new_id("run")
         while True:
             try:
                 host = await self._start(said)
                 after = await host.begun()
-                run = Run(store, self.id, host.run_id, after, host)
+                run = Run(services, self.id, host.run_id, after, options, host)
                 break
             except SessionBusyError:
-                if queued_at := await self._say(said, run_id):
-                    after, run = queued_at - 1, Run(store, self.id, run_id, queued_at)
+                services.queued[run_id] = options
+                queued_at = None
+                try:
+                    queued_at = await steering.say(services, self._replica, said, options, run_id)
+                finally:
+                    if not queued_at:
+                        del services.queued[run_id]
+                if queued_at:
+                    after, run = queued_at - 1, Run(services, self.id, run_id, queued_at, options)
+                    self._by_run[run_id] = options
                     break
                 await asyncio.sleep(0.01)
         self._followed = after if self._followed is None else self._followed
         return run
 
     async def events(self) -> AsyncIterator[Event]:
-        """The session's events from where this was last left, or from the first `send`. It keeps listening."""
+        """The session's events from where this was last left, or from the first `send`. It keeps listening.
+
+        Meanwhile it continues a run of this handle's that was answered by a process without its code.
+        """
+
+        async def adopt() -> None:
+            with suppress(ConfigError):
+                if (self._has_run or self._by_run) and not self._closed:
+                    await adopt_orphan(self._services, self.id, await self._for_this_run())
+
         if self._followed is None:
             await self._load()
             self._followed = self._replica.seq
-        cursor = Cursor(self._services.store, self.id, self._followed)
+        while self._template and not self._replica.seq:
+            await asyncio.sleep(0.02)
+        cursor = Cursor(self._services.store, self.id, self._followed, adopt)
         while True:
             event = await cursor.next()
             self._followed = event.seq
-            yield self._host.typed(event) if self._host and event.type == "result" else event
+            yield typed(event, self._by_run.get(event.run_id, self._options)) if event.type == "result" else event
 
     async def steer(self, text: str, *, attachments: Attachments = ()) -> None:
         """Say something to the run that is going on. The model sees it before its next step."""
         if self._host and not self._host.task.done():
             await self._host.begun()
-        if not await self._say(Prompt(text, attachments), None):
+        said, options = Prompt(text, attachments), await self._for_this_run()
+        if not await steering.say(self._services, self._replica, said, options, None):
             raise NotFoundError(f"Session {self.id} has no run to steer. Give it a prompt.")
 
     async def answer(self, request_id: str, answer: Said) -> Run:
         """Answer one of this session's requests, and continue its run."""
-        return await inbox.answer(self._services, request_id, answer, self._options, only=self.id)
+        return await inbox.answer(self._services, request_id, answer, await self._for_this_run(), only=self.id)
 
     async def resume(self) -> Run:
         """Continue the unfinished run: one that was answered elsewhere, or whose process is gone."""
-        return await inbox.resume(self._services, self.id, self._options)
+        return await inbox.resume(self._services, self.id, await self._for_this_run())
 
     async def compact(self, instructions: str = "") -> Result:
         """Replace the history that the model is sent by a summary."""
@@ -117,6 +143,15 @@ class Session:
         """The conversation so far."""
         await self._load()
         return copy.deepcopy(self._replica.transcript.messages)
+
+    async def fork(self, *, at: Point = None, before: Point = None) -> "Session":
+        """A new session with these options, and the conversation through `at` or up to `before`."""
+        forked = await Sessions(self._services).fork(self.id, at=at, before=before)
+        return Session(self._services, self._options, forked.id)
+
+    async def rewind(self, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
+        """Take the conversation back, by default by one run. With `files`, undo the edits since then as well."""
+        return await Sessions(self._services).rewind(self.id, at=at, before=before, files=files)
 
     async def interrupt(self) -> None:
         """Cancel the run that is going on or waiting, and those queued. The session can be prompted again."""
@@ -144,10 +179,23 @@ class Session:
     def _provider(self, model: Any) -> str | None:
         if model is None and (setup := self._replica.transcript.setup):
             return (setup.spec.model or "").partition(":")[0]
-        return canonical_name(model, os.environ, self._services.config)[0] if isinstance(model, str) else None
+        with suppress(ConfigError):  # The next run says so, unless the name is for another runner.
+            return canonical_name(model, os.environ, self._services.config)[0] if isinstance(model, str) else None
+        return None
 
-    async def _say(self, prompt: Prompt, next_run_id: str | None) -> int | None:
-        return await steering.say(self._services, self._replica, prompt, self._options.get("hooks") or {}, next_run_id)
+    async def _for_this_run(self) -> Options:
+        """The options of the unfinished run, which `configure` has not changed."""
+        await self._replica.refresh()
+        log = self._replica.transcript
+        if self._host and self._host.run_id == log.run.id:
+            return self._host.options
+        # What the handle was opened with overrides the log once, and not the options of every later run.
+        overrides = {} if self._has_run or self._by_run else self._first_options
+        return self._by_run.get(log.run.id) or code_for(log.setup, self._options) | overrides
+
+    @property
+    def _has_run(self) -> bool:
+        return self._opened or bool(self._host and self._host.start is not None)
 
     async def _finish(self, prompt: Prompt) -> Result:
         host = await self._start(prompt)
@@ -165,7 +213,7 @@ class Session:
             await self._host.done()
         if self._closed:
             raise ConfigError(f"This session is closed. Open it again with resume={self.id!r}.")
-        self._opened |= bool(self._host and self._host.start is not None)
+        self._opened = self._has_run
         start = Start(prompt, None if self._replica.seq else self._template, not self._opened, self._one_run)
         self._host = Host(self._services, self._replica, self._options, start)
         return self._host
@@ -179,7 +227,7 @@ class Session:
 
     async def _detach(self, trigger: str) -> None:
         await self._stop_own_run()
-        if self._release.alive and (self._opened or (self._host and self._host.start is not None)):
+        if self._release.alive and self._has_run:
             await self._replica.refresh()
             await end_session(self._options, self._replica.transcript, trigger)
         if closing := self._release():

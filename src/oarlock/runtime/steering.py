@@ -5,27 +5,37 @@ from typing import Any
 from oarlock.protocol.errors import MissingCodeError, NotFoundError
 from oarlock.protocol.events import Event, Queued, Steered
 from oarlock.runners.hooks import HookInput
+from oarlock.runtime.binding import Binding
 from oarlock.runtime.endings import stamped
 from oarlock.runtime.opening import submitted
+from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica
 from oarlock.runtime.services import Services
 
 
-async def say(services: Services, replica: Replica, prompt: Prompt, hooks: Any, next_run_id: str | None) -> int | None:
+async def say(
+    services: Services, replica: Replica, prompt: Prompt, options: Options, next_run_id: str | None
+) -> int | None:
     """Steer, or with `next_run_id` queue. Returns the event's number, or None if no run is going on or waiting."""
     await replica.refresh()
     log, blobs = replica.transcript, dict[str, bytes]()
     if not (log.run.unfinished and log.setup):
         return None
-    guards = [name for name in log.setup.needs.get("hooks", ()) if name.startswith("UserPromptSubmit")]
+    hooks: Any = options.get("hooks") or {}
+    setup = log.queue[-1].setup if log.queue and next_run_id else log.setup
+    if next_run_id:
+        binding = Binding(services, setup, options, mid_run=False)
+        await binding.preflight()
+        setup, hooks = binding.agent.setup, binding.agent.hooks
+    guards = [name for name in setup.needs.get("hooks", ()) if name.startswith("UserPromptSubmit")]
     if guards and "UserPromptSubmit" not in hooks:
         raise MissingCodeError(f"This session's prompts go through hooks ({', '.join(guards)}). Pass `hooks` again.")
     about = HookInput(
-        event="UserPromptSubmit", session_id=log.session_id, run_id=next_run_id or log.run.id, cwd=log.setup.cwd
+        event="UserPromptSubmit", session_id=log.session_id, run_id=next_run_id or log.run.id, cwd=setup.cwd
     )
-    content = await submitted(prompt.text, await prompt.files(log.setup.cwd), hooks, about, blobs)
-    event: Event = Queued(next_run_id, content) if next_run_id else Steered(content)
+    content = await submitted(prompt.text, await prompt.files(setup.cwd), hooks, about, blobs)
+    event: Event = Queued(next_run_id, content, setup) if next_run_id else Steered(content)
     while log.run.unfinished:
         try:
             events = stamped([event], log.session_id, log.run.id)

@@ -38,7 +38,11 @@ class EventStream:
         except BaseException:
             await self.aclose()
             raise
-        if event.type == "result":
+        if event.type == "result" and event.status == "waiting" and (host := self._host):
+            self._ended, self._host = True, None
+            host.read_to(None)
+            await host.settled()
+        elif event.type == "result":
             await self.aclose()
         return event
 

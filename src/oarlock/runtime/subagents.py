@@ -10,6 +10,7 @@ from oarlock.protocol.events import ChildEvent, Event, Notice, Result, RunStarte
 from oarlock.protocol.ids import new_id
 from oarlock.runners.contract import Agent
 from oarlock.runners.hooks import advice
+from oarlock.runners.native.loop import native
 from oarlock.runtime.binding import Binding
 from oarlock.runtime.context import Context
 from oarlock.runtime.endings import ending, stamped
@@ -70,6 +71,7 @@ def _child_agent(binding: Binding, parent: Agent, name: str, depth: int) -> Agen
     return dataclasses.replace(
         parent,
         name=name,
+        runner=native,
         setup=replace(parent.setup, spec=spec),
         model=model or parent.model,
         tools={n: t for n, t in pool.items() if kept(n) and (only is None or any(rule.names(n) for rule in only))},

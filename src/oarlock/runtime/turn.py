@@ -1,13 +1,15 @@
 """One turn of a run, a root's or a child's: the runner, and then whatever may send it back to work."""
 
 import asyncio
+import inspect
 import logging
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from oarlock.protocol.content import TextBlock
-from oarlock.protocol.errors import OarlockError, OutputError, StuckError
-from oarlock.protocol.events import Failure, Result, UserMessage
+from oarlock.protocol.errors import OarlockError, OutputError, RunnerError, StuckError
+from oarlock.protocol.events import AssistantMessage, Event, Failure, Result, Status, ToolResult, UserMessage
 from oarlock.runners.callbacks import describe
+from oarlock.runners.contract import TurnResult
 from oarlock.runners.hooks import objection
 from oarlock.runners.native.loop import native
 from oarlock.runtime.context import Context
@@ -15,6 +17,7 @@ from oarlock.runtime.endings import result_of
 
 MAX_REPAIRS = 3
 MAX_SENT_BACK = 25
+NO_RESULT = "The runner reported no result for this call, so its outcome is unknown."
 
 logger = logging.getLogger("oarlock")
 
@@ -32,7 +35,7 @@ async def take_turn(ctx: Context) -> Outcome:
         while (outcome := await _attempt(ctx)) is None:
             pass
         return outcome
-    except (Exception, asyncio.CancelledError) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if ctx.tree.journal.failure or (task and task.cancelling()):
             raise
@@ -48,9 +51,39 @@ def failure(ctx: Context, error: BaseException) -> Outcome:
     return Outcome(result_of(ctx.transcript, "error", error=Failure(code, describe(error))))
 
 
+async def _call_runner(ctx: Context) -> TurnResult:
+    """Holds the runner to its contract, and logs what it left open or only returned."""
+    agent, log = ctx.agent, ctx.transcript
+    if agent.runner is native:
+        return await native(ctx, ctx.emit)
+    ctx.begin_turn()
+    before = len(log.messages)
+    called = agent.runner(ctx, ctx.emit)
+    turn = await called if inspect.isawaitable(called) else None
+    if ctx.cancelled.is_set():
+        raise asyncio.CancelledError
+    await ctx.settled()
+    if not isinstance(turn, TurnResult) or turn.status not in get_args(Status) or not isinstance(turn.text, str | None):
+        raise RunnerError(f"A runner is an async function that returns a TurnResult, and this one gave {turn!r:.200}.")
+    if turn.status == "error":
+        raise RunnerError(turn.text or "The runner failed, and gave no reason.")
+    if turn.status == "waiting":
+        if not (agent.capabilities.durable and log.run.requests):
+            raise RunnerError("Only a durable runner that has opened a request may return `waiting`.")
+        return turn
+    text = "".join(log.partial_text)
+    unsaid = text or all(message.role != "assistant" for message in log.messages[before:])
+    events: list[Event] = [ToolResult(id, name, NO_RESULT, True) for id, name in ctx.emitted.open_calls.items()]
+    if unsaid and (text := turn.text or text):
+        events.append(AssistantMessage((TextBlock(text),), model=agent.model.name))
+    if events:
+        await ctx.emit(*events)
+    return turn
+
+
 async def _attempt(ctx: Context) -> Outcome | None:
     log, agent = ctx.transcript, ctx.agent
-    turn = await native(ctx, ctx.emit)
+    turn = await _call_runner(ctx)
     outcome = Outcome(result_of(log, turn.status, turn.text))
     if turn.status != "success" or log.run.started.compact is not None:
         return outcome

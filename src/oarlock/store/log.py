@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from oarlock.protocol.codec import encode, encode_event
+from oarlock.protocol.codec import decode_event, encode, encode_event
 from oarlock.protocol.errors import NotFoundError, SessionBusyError, StoreError
 from oarlock.protocol.events import Event
 from oarlock.store.projections import project
@@ -36,6 +36,8 @@ class Lease:
     #: Whether the store may name this lease as the log's owner.
     claimed: bool = False
     given_up: bool = False
+    #: Whether the owner before it had died.
+    taken_over: bool = False
 
 
 @dataclass(eq=False)
@@ -75,19 +77,19 @@ class Store:
     async def claim(self, lease: Lease) -> None:
         """Become the log's one writer, unless a live owner has it."""
 
-        def work(db: sqlite3.Connection) -> int:
+        def work(db: sqlite3.Connection) -> tuple[int, bool]:
             row = db.execute("SELECT epoch, owner FROM sessions WHERE id = ?", (lease.root_id,)).fetchone()
             if row is None:
                 raise self.missing("session", lease.root_id)
-            if row[1] and self._alive(row[1]):
+            if self.alive(row[1]):
                 raise SessionBusyError(
                     f"Session {lease.root_id} is busy with a run. Wait for its result, or cancel it, and try again."
                 )
             self.db.presence.announce()
             db.execute("UPDATE sessions SET epoch = epoch + 1, owner = ? WHERE id = ?", (lease.owner, lease.root_id))
-            return int(row[0]) + 1
+            return int(row[0]) + 1, row[1] is not None
 
-        lease.epoch = await self.db.run(work, writes=True)
+        lease.epoch, lease.taken_over = await self.db.run(work, writes=True)
 
     def release(self, lease: Lease) -> None:
         self._held.discard(lease.owner)
@@ -97,12 +99,16 @@ class Store:
 
     async def is_owned(self, root_id: str) -> bool:
         def work(db: sqlite3.Connection) -> bool:
-            (owner,) = db.execute("SELECT owner FROM sessions WHERE id = ?", (root_id,)).fetchone()
-            return owner is not None and self._alive(owner)
+            row = db.execute("SELECT owner FROM sessions WHERE id = ?", (root_id,)).fetchone()
+            if row is None:
+                raise self.missing("session", root_id)
+            return self.alive(row[0])
 
         return await self.db.run(work)
 
-    def _alive(self, owner: str) -> bool:
+    def alive(self, owner: str | None) -> bool:
+        if owner is None:
+            return False
         process = owner.partition(":")[0]
         return owner in self._held if process == self.db.presence.id else self.db.presence.alive(process)
 
@@ -204,6 +210,13 @@ class Store:
                 if row and any(watch.seq != row[0] for watch in watches):
                     self._hint(root_id, row[0], None)
         return bool(self._held or self._watches)
+
+
+def decoded(root_id: str, entry: Entry) -> Event:
+    try:
+        return decode_event(entry[1])
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StoreError(f"Entry {entry[0]} of session {root_id} is damaged: {error}") from error
 
 
 def stamped(event: Event, seq: int, ts: float) -> Event:

@@ -1,11 +1,15 @@
 """Questions that the derived tables answer."""
 
+import sqlite3
+from contextlib import closing
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from oarlock.protocol.codec import well_formed
-from oarlock.protocol.errors import NotFoundError
+from oarlock.protocol.errors import ConfigError, NotFoundError
+from oarlock.protocol.records import RunInfo, SessionInfo
 from oarlock.protocol.requests import Request
 from oarlock.store.log import Store
 
@@ -17,6 +21,18 @@ _SOURCES = {
     "run": "SELECT t.id, s.id, s.root_id FROM runs t JOIN sessions s ON s.id = t.session_id",
     "request": "SELECT t.id, s.id, s.root_id FROM requests t JOIN sessions s ON s.id = t.session_id",
 }
+_OWN_RUNS = "FROM runs WHERE root_id = s.root_id AND session_id = s.id"
+_SESSIONS = (
+    "SELECT s.id, s.root_id, coalesce(s.title, ''), s.cwd, s.forked_from, s.created_at, s.updated_at,"
+    f" (SELECT status {_OWN_RUNS} ORDER BY seq DESC LIMIT 1), (SELECT count(*) {_OWN_RUNS}),"
+    " (SELECT CASE WHEN count(*) = count(cost_nanodollars) THEN coalesce(sum(cost_nanodollars), 0) / 1e9 END"
+    f" {_OWN_RUNS} AND status != 'running') FROM sessions s"
+)
+_RUNS = (
+    "SELECT id, session_id, parent_id, agent, seq, status, started_at, ended_at, input_tokens, output_tokens,"
+    " cost_nanodollars / 1e9 FROM runs"
+)
+_request = msgspec.json.Decoder(Request)
 
 
 class Found(NamedTuple):
@@ -47,13 +63,88 @@ async def find(store: Store, id: str, *kinds: Kind) -> Found:
 async def request(store: Store, id: str) -> tuple[Request, str]:
     """A request, and the run at the top of the tree that opened it."""
     row = await store.db.run(lambda db: db.execute("SELECT data, run_id FROM requests WHERE id = ?", (id,)).fetchone())
-    return msgspec.json.decode(row[0], type=Request), row[1]
+    if row is None:
+        raise store.missing("request", id)
+    return _request.decode(row[0]), row[1]
 
 
-async def open_requests(store: Store) -> list[Request]:
-    sql = "SELECT data FROM requests WHERE closed_at IS NULL ORDER BY opened_at, id"
-    rows = await store.db.run(lambda db: db.execute(sql).fetchall())
-    return [msgspec.json.decode(data, type=Request) for (data,) in rows]
+async def root(store: Store, id: str) -> str:
+    found = await find(store, id, "session")
+    if found.id != found.root_id:
+        raise ConfigError(f"Session {found.id} is a subagent's, and part of session {found.root_id}. Give that one.")
+    return found.id
+
+
+def _page(limit: int | None) -> int:
+    if limit is not None and (not isinstance(limit, int) or limit < 1):
+        raise ConfigError(f"`limit` must be a number, 1 or more, not {limit!r:.50}.")
+    return min(limit or 1 << 62, 1 << 62)
+
+
+async def open_requests(store: Store, limit: int | None, after: Request | None) -> list[Request]:
+    """Without the held ones whose process is gone."""
+    sql = (
+        "SELECT r.data, s.owner FROM requests r JOIN sessions s ON s.id = r.root_id"
+        " WHERE r.closed_at IS NULL AND (r.opened_at, r.id) > (?, ?) ORDER BY r.opened_at, r.id"
+    )
+    start, most = (after.opened_at, after.id) if after else (-1, ""), _page(limit)
+
+    def work(db: sqlite3.Connection) -> list[Request]:
+        with closing(db.execute(sql, start)) as rows:
+            found = ((_request.decode(data), owner) for data, owner in rows)
+            return list(islice((request for request, owner in found if not request.held or store.alive(owner)), most))
+
+    return await store.db.run(work)
+
+
+async def due_requests(store: Store, now: float, limit: int) -> list[tuple[Request, str, str]]:
+    """Each with its log, and the run at the top of its tree."""
+    sql = "SELECT data, root_id, run_id FROM requests WHERE closed_at IS NULL AND deadline <= ? LIMIT ?"
+    rows = await store.db.run(lambda db: db.execute(sql, (now, limit)).fetchall())
+    return [(_request.decode(data), root_id, run_id) for data, root_id, run_id in rows]
+
+
+async def orphans(store: Store, only: str | None = None) -> dict[str, int]:
+    """The logs, with their lengths, whose run could go on and has no live owner."""
+    sql = "SELECT s.id, s.seq, s.owner FROM runs r JOIN sessions s ON s.id = r.root_id WHERE r.runnable = 1"
+
+    def work(db: sqlite3.Connection) -> dict[str, int]:
+        rows = db.execute(f"{sql} AND s.id = ?", (only,)) if only else db.execute(f"{sql} ORDER BY r.started_at")
+        return {id: seq for id, seq, owner in rows.fetchall() if not store.alive(owner)}
+
+    return await store.db.run(work)
+
+
+async def sessions(store: Store, limit: int | None, after: str | None, cwd: str | None) -> list[SessionInfo]:
+    where = {
+        "(s.created_at, s.id) < (SELECT created_at, id FROM sessions WHERE id = ?)": after,
+        "s.cwd = ?": cwd and well_formed(cwd),
+    }
+    conditions = "".join(f" AND {condition}" for condition, value in where.items() if value)
+    sql = f"{_SESSIONS} WHERE s.id = s.root_id{conditions} ORDER BY s.created_at DESC, s.id DESC LIMIT ?"
+    values = (*filter(None, where.values()), _page(limit))
+    return [SessionInfo(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
+
+
+async def session(store: Store, id: str) -> SessionInfo:
+    if row := await store.db.run(lambda db: db.execute(f"{_SESSIONS} WHERE s.id = ?", (id,)).fetchone()):
+        return SessionInfo(*row)
+    raise store.missing("session", id)
+
+
+async def root_ids(store: Store) -> list[str]:
+    return await store.db.run(lambda db: [id for (id,) in db.execute("SELECT id FROM sessions WHERE id = root_id")])
+
+
+async def runs(store: Store, root_id: str) -> list[RunInfo]:
+    rows = await store.db.run(lambda db: db.execute(f"{_RUNS} WHERE root_id = ? ORDER BY seq", (root_id,)).fetchall())
+    return [RunInfo(*row) for row in rows]
+
+
+async def run(store: Store, id: str) -> RunInfo:
+    if row := await store.db.run(lambda db: db.execute(f"{_RUNS} WHERE id = ?", (id,)).fetchone()):
+        return RunInfo(*row)
+    raise store.missing("run", id)
 
 
 async def latest_session(store: Store, cwd: str) -> str | None:

@@ -40,6 +40,10 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
         case "user" if event.source == "user":
             title = " ".join(event.text[: 10 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
             db.execute("UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL", (title, session))
+        case "renamed":
+            db.execute("UPDATE sessions SET title = ? WHERE id = ?", (event.title, session))
+        case "forked":
+            db.execute("UPDATE sessions SET forked_from = ? WHERE id = ?", (event.source, session))
         case "request_opened":
             request = event.request
             db.execute(
@@ -81,10 +85,10 @@ def _end(db: sqlite3.Connection, event: Result) -> None:
     final = event.status != "waiting"
     cost = None if event.cost_usd is None else nanodollars(event.cost_usd)
     db.execute(
-        "UPDATE runs SET status = ?, runnable = 0, ended_at = ?, input_tokens = ?, output_tokens = ?,"
+        "UPDATE runs SET status = ?, runnable = ?, ended_at = ?, input_tokens = ?, output_tokens = ?,"
         " cost_nanodollars = ? WHERE id = ?",
         (
-            *(event.status, event.ts if final else None),
+            *(event.status, int(any(request.held for request in event.pending)), event.ts if final else None),
             *(event.usage.input_tokens, event.usage.output_tokens, cost, event.run_id),
         ),
     )

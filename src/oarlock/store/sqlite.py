@@ -163,6 +163,7 @@ class Database:
             _use_wal(db)
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")
+            db.execute("PRAGMA secure_delete = ON")
             # A short log file is soon written over, and that syncs in half the time that a growing one takes.
             db.execute(f"PRAGMA wal_autocheckpoint = {WAL_PAGES}")
             if version < len(MIGRATIONS):

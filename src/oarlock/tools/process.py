@@ -15,8 +15,8 @@ from oarlock.tools.threads import Stop
 _POLL_SECONDS = 0.02
 #: How long a program has to tidy up after SIGTERM: enough for git to remove its lock files.
 _TERM_SECONDS = 0.2
-#: Reads a group's id, and kills that group when its input ends. Only our death ends it while the watcher lives.
-_WATCHER = 'read -r group || exit; read -r _; kill -s KILL -- "-$group"'
+#: Reads a leader's id, and kills its group and session when its input ends, which only our death brings about.
+_WATCHER = 'read -r group || exit; read -r _; kill -s KILL -- "-$group"; pkill -KILL -s "$group"'
 
 
 def find_program(name: str, env: Mapping[str, str]) -> str | None:

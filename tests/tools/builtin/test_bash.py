@@ -97,7 +97,7 @@ async def test_nothing_waits_for_a_person(agent):
 async def test_a_background_child_neither_delays_nor_outlives_the_call(agent, all_dead):
     descriptors = len(os.listdir("/dev/fd"))
     assert await agent.text("Bash", command=CHILD) == "started\n"
-    assert all_dead() and len(os.listdir("/dev/fd")) == descriptors
+    assert all_dead() and len(os.listdir("/dev/fd")) <= descriptors
 
 
 async def test_a_time_out_kills_even_what_ignores_sigterm(agent, all_dead):

@@ -10,10 +10,9 @@ from oarlock.protocol.errors import ToolError
 from oarlock.protocol.events import RequestOpened
 from oarlock.protocol.fold import CallState
 from oarlock.runners.contract import Emit, RunContext
-from oarlock.runners.gate import Verdict, has_callbacks, judge_answer, judge_call, policy_of, request_for
+from oarlock.runners.gate import Verdict, denial_text, has_callbacks, judge_answer, judge_call, policy_of, request_for
 from oarlock.runners.native import prompts
 from oarlock.runners.native.invocation import Invocation, failed, offered
-from oarlock.tools.contract import ToolReply
 
 MAX_SIDE_BY_SIDE = 32
 #: The calls whose starts were committed just now, and not by a process that died.
@@ -132,16 +131,10 @@ class _Step:
             verdict = await judge_call(ctx, call.id, call.name, call.input, invocation.access)
         if isinstance(verdict.decision, Deny):
             if not (ahead and policy_of(ctx).mode == "plan"):  # A plan before it may yet be approved.
-                await self.emit(failed(call, f"Permission denied. {verdict.decision.reason}".strip()))
+                await self.emit(failed(call, denial_text(verdict.decision)))
         elif isinstance(verdict.decision, Allow):
             if not ahead:
                 await self.launch({call.id: (invocation, verdict)})
         else:
-            try:
-                preview = await invocation.preview(verdict)
-            except ToolError:
-                # Why an edit would fail says something about the file, which may be none of the model's business.
-                if verdict.grant and not ctx.agent.policy.outside(verdict.access):
-                    raise
-                preview = ToolReply()
+            preview = await invocation.preview(verdict)
             await self.emit(RequestOpened(request_for(ctx, call.id, call.name, verdict, preview.diff), preview.state))

@@ -105,7 +105,9 @@ async def _in_pieces(caller: Caller, ask: str, old: Sequence[Message], window: i
     async def request() -> ModelRequest:
         text = prompts.summary_piece(_clipped(summary, room), rest[:size], ask)
         messages = [Message("user", (TextBlock(text),))]
-        return ModelRequest(system=prompts.SUMMARISER, messages=messages, tools=(), load_blob=caller.ctx.load_blob)
+        return ModelRequest(
+            system=prompts.SUMMARISER, messages=messages, tools=(), summary=True, load_blob=caller.ctx.load_blob
+        )
 
     while rest:
         rest = _clipped(rest, size * MAX_PIECES)

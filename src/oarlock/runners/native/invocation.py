@@ -25,6 +25,7 @@ from oarlock.runners.gate import Verdict
 from oarlock.runners.hooks import filtered
 from oarlock.runners.limits import context_window
 from oarlock.runners.questions import request_to_ask
+from oarlock.tools.builtin.base import fingerprint
 from oarlock.tools.builtin.output import shortened
 from oarlock.tools.contract import Attachment, Parked, Tool, ToolContext, ToolReply
 from oarlock.tools.metadata import resolve_tool_meta
@@ -45,14 +46,14 @@ def offered(ctx: RunContext) -> Mapping[str, Tool]:
 
 
 def failed(call: ToolCallBlock, text: str) -> ToolResult:
-    return ToolResult(call.id, call.name, _clipped(text, Tool.max_result_chars), is_error=True)
+    return ToolResult(call.id, call.name, clipped(text, Tool.max_result_chars), is_error=True)
 
 
 class Invocation:
     """Raises ToolError for a call that cannot be made."""
 
-    def __init__(self, ctx: RunContext, call: ToolCallBlock) -> None:
-        tools = offered(ctx)
+    def __init__(self, ctx: RunContext, call: ToolCallBlock, own: Tool | None = None) -> None:
+        tools = {call.name: own} if own else offered(ctx)
         if call.invalid:
             raise ToolError(f"The call was not run. {call.invalid}")
         if call.name not in tools:
@@ -83,8 +84,14 @@ class Invocation:
             return self.tool.access(to_builtins(input), self._context)
 
     async def preview(self, verdict: Verdict) -> ToolReply:
-        with self._as_tool_error():
-            return await self.tool.preview(to_builtins(verdict.input), self._context)
+        try:
+            with self._as_tool_error():
+                return await self.tool.preview(to_builtins(verdict.input), self._context)
+        except ToolError:
+            # Why an edit would fail says something about the file, which may be none of the model's business.
+            if verdict.grant and not self._ctx.agent.policy.outside(verdict.access):
+                raise
+            return ToolReply()
 
     def start(self, input: dict[str, Any]) -> ToolStarted:
         return ToolStarted(self._call.id, self._call.name, input, *resolve_tool_meta(self._call.name, input))
@@ -123,11 +130,16 @@ class Invocation:
         text, state = await self._bounded(reply.text) if len(reply.text) > SHORT_RESULT_CHARS else (reply.text, {})
         change = None
         if file := reply.replaced:
-            before = None if file.before is None else ctx.keep(Attachment(file.path, "", file.before)).blob
-            change = FileChange(file.path, before, file.after)
+            change = FileChange(file.path, None if file.before is None else self._kept(file.before), file.after)
         text, files = "\n\n".join([text, *additions]), tuple(map(ctx.keep, reply.files))
         result = ToolResult(call.id, call.name, text, reply.is_error, files, reply.diff, change, reply.state | state)
         return [reply.spent, result] if reply.spent else [result]
+
+    def _kept(self, old: bytes) -> str:
+        """A file that holds a key is not copied into the store, and so cannot be rewound."""
+        if any(secret.encode(errors="replace") in old for secret in self._ctx.agent.secrets):
+            return fingerprint(old)
+        return self._ctx.keep(Attachment("", "", old)).blob
 
     async def _bounded(self, text: str) -> tuple[str, dict[str, Any]]:
         ctx, agent = self._ctx, self._ctx.agent
@@ -135,11 +147,11 @@ class Invocation:
         window = await context_window(ctx, agent.model) or MAX_KEPT_CHARS
         if len(text) <= (limit := min(self.tool.max_result_chars, max(window, SHORT_RESULT_CHARS))):
             return text, {}
-        text = well_formed(_clipped(text, MAX_KEPT_CHARS))
+        text = well_formed(clipped(text, MAX_KEPT_CHARS))
         for secret in agent.secrets:
             text = text.replace(secret, "[redacted]")
         if len(text) <= limit or ("ReadOutput" not in agent.tools and "ReadOutput" not in agent.spare_tools):
-            return _clipped(text, limit), {}
+            return clipped(text, limit), {}
         return shortened(text, limit, ctx.keep(Attachment("output", "text/plain", text.encode())).blob)
 
     def _write(self, text: str) -> None:
@@ -181,7 +193,7 @@ class Invocation:
             raise ToolError(describe(error)) from error
 
 
-def _clipped(text: str, limit: int) -> str:
+def clipped(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = limit // 2

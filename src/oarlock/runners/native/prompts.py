@@ -52,11 +52,11 @@ OUTCOME_UNKNOWN = (
 )
 
 
-def system_prompt(agent: Agent) -> str:
+def system_prompt(agent: Agent, *, with_default: bool = True) -> str:
     """Nothing in it changes from run to run, such as the date: that would cost the prompt cache."""
     setup = agent.setup
     parts = [setup.spec.system_prompt]
-    if setup.spec.system_prompt is None:
+    if setup.spec.system_prompt is None and with_default:
         parts = [DEFAULT]
         if setup.host:
             extra = "".join(f"\nAlso open to you: {folder}" for folder in setup.add_dirs)

@@ -35,6 +35,7 @@ class Caller:
         self._schema = ctx.agent.output.schema if ctx.agent.output else None
         self._cache: dict[str, Any] = {}
         self._prefix_for: object = None
+        self._origin = tuple(log.origin.call_id for log in ctx.transcript.lineage() if log.origin)[::-1]
 
     async def prefix(self) -> PrefixSet:
         """Keep the logged prefix where it still holds: a new one costs the prompt cache and the model's thinking."""
@@ -58,6 +59,8 @@ class Caller:
             effort=spec.effort,
             max_tokens=spec.max_tokens,
             output_schema=None if extra else self._schema,
+            summary=bool(extra),
+            origin=self._origin,
             cache={} if extra else self._cache,
         )
 

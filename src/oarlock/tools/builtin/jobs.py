@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from oarlock.protocol.errors import ToolError
-from oarlock.tools.builtin.base import Arguments, Builtin
+from oarlock.tools.builtin.base import Arguments, Builtin, fingerprint
 from oarlock.tools.contract import ToolContext, ToolReply
 from oarlock.tools.threads import HOLD_SECONDS, Stop
 
@@ -69,7 +68,10 @@ class Job:
 def start_job(ctx: ToolContext, work: Work) -> str:
     if sum(job.ending is None for job in ctx.jobs.values()) >= MAX_JOBS:
         raise ToolError(f"{MAX_JOBS} background commands are running, which is the limit. Stop one with KillShell.")
-    id = f"job_{os.urandom(4).hex()}"
+    # From the call's id, so that a replay gives the same one. Subagents' calls may share ids.
+    id = f"job_{fingerprint(ctx.call_id.encode())[:8]}"
+    while id in ctx.jobs:
+        id += "x"
     ctx.jobs[id] = Job(work)
     return id
 

@@ -1,0 +1,62 @@
+"""What a stream runner yields. A dict with the same `type` and fields will do, and a str is a text delta."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class _Plain(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class TextDelta(_Plain, frozen=True, tag="text_delta"):
+    text: str
+
+
+class TextBlock(_Plain, frozen=True, tag="text_block"):
+    """A whole piece of text. It supersedes the deltas since the last one."""
+
+    text: str
+
+
+class ThinkingDelta(_Plain, frozen=True, tag="thinking_delta"):
+    text: str
+
+
+class ToolCall(_Plain, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    input: dict[str, Any] = {}
+
+
+class ToolResult(_Plain, frozen=True, tag="tool_result"):
+    """`output` that is not text is logged as JSON."""
+
+    id: str
+    output: Any = ""
+    is_error: bool = False
+
+
+class Session(_Plain, frozen=True, tag="session"):
+    """What the agent needs to find its conversation again. It comes back as `ctx.resume_token`."""
+
+    token: str | None
+
+
+class Usage(_Plain, frozen=True, tag="usage"):
+    """Added to the run's totals. `input_tokens` includes the cached ones."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None
+
+
+class Error(_Plain, frozen=True, tag="error"):
+    """Ends the run with status `error`."""
+
+    message: str
+
+
+Plain = TextDelta | TextBlock | ThinkingDelta | ToolCall | ToolResult | Session | Usage | Error

@@ -1,0 +1,91 @@
+"""`Runtime.sessions` and `Runtime.runs`: what is stored, and what can be done with it."""
+
+import builtins
+import os
+import time
+
+from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.events import Renamed, Rewound
+from oarlock.protocol.records import RunInfo, SessionInfo
+from oarlock.runtime import branching, transfer
+from oarlock.runtime.branching import Point
+from oarlock.runtime.options import StrPath
+from oarlock.runtime.services import Services
+from oarlock.store import lookups, whole
+from oarlock.tools.threads import in_thread
+
+MAX_TITLE_CHARS = 1000
+
+
+class Sessions:
+    def __init__(self, services: Services) -> None:
+        self._services, self._store = services, services.store
+
+    async def list(
+        self, *, limit: int | None = None, after: str | None = None, cwd: StrPath | None = None
+    ) -> builtins.list[SessionInfo]:
+        """Newest first, without subagents' sessions. `after` is the last id of the page before."""
+        after = after and await self._root(after)
+        return await lookups.sessions(self._store, limit, after, None if cwd is None else os.path.realpath(cwd))
+
+    async def get(self, id: str) -> SessionInfo:
+        return await lookups.session(self._store, (await lookups.find(self._store, id, "session")).id)
+
+    async def rename(self, id: str, title: str) -> SessionInfo:
+        if (
+            not isinstance(title, str)
+            or not 0 < len(title := " ".join(title.replace("\0", " ").split())) <= MAX_TITLE_CHARS
+        ):
+            raise ConfigError(f"A title is text of 1 to {MAX_TITLE_CHARS:,} characters.")
+        id = await self._root(id)
+        await self._store.append(id, [Renamed(title, session_id=id)], secrets=self._services.secrets())
+        return await self.get(id)
+
+    async def export(self, id: str) -> bytes:
+        """The session with its subagents and files, as JSON lines."""
+        return await in_thread(transfer.exported, await whole.load(self._store, await self._root(id)))
+
+    async def import_(self, data: bytes, *, trust: bool = False, name: str = "the export") -> SessionInfo:
+        """Add an export under its own ids. Without `trust` it can be read and not continued. `name` is for errors."""
+        if not isinstance(data, bytes):
+            raise ConfigError(f"Give the bytes of an export, not a {type(data).__name__}.")
+        log, transcript = await in_thread(transfer.parsed, data, name)
+        await whole.add(self._store, transfer.as_imported(log, transcript, bool(trust)), time.time())
+        return await self.get(log.root_id)
+
+    async def delete(self, id: str) -> None:
+        """With its subagents' sessions, its open requests, and the files that no other session has."""
+        await whole.delete(self._store, id := await self._root(id))
+        self._services.parked.pop(id, None)
+
+    async def fork(self, id: str, *, at: Point = None, before: Point = None) -> SessionInfo:
+        """A new session with the conversation through `at`, or up to `before`: a run's id or an event's number."""
+        copy = await in_thread(branching.forked, await whole.load(self._store, await self._root(id)), at, before)
+        await whole.add(self._store, copy, time.time())
+        return await self.get(copy.root_id)
+
+    async def rewind(self, id: str, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
+        """Take the conversation back, by default by one run. With `files`, undo the edits since then as well."""
+        return await branching.rewind(self._services, await self._root(id), at, before, files)
+
+    async def reindex(self) -> int:
+        """Derive the lists of sessions, runs and requests from the logs again. Returns how many logs there are."""
+        ids = await lookups.root_ids(self._store)
+        for id in ids:
+            await whole.reindex(self._store, id)
+        return len(ids)
+
+    async def _root(self, id: str) -> str:
+        return await lookups.root(self._store, id)
+
+
+class Runs:
+    def __init__(self, services: Services) -> None:
+        self._store = services.store
+
+    async def list(self, session_id: str) -> builtins.list[RunInfo]:
+        """A session's runs with all their children, in the order that they began."""
+        return await lookups.runs(self._store, await lookups.root(self._store, session_id))
+
+    async def get(self, id: str) -> RunInfo:
+        return await lookups.run(self._store, (await lookups.find(self._store, id, "run")).id)
