@@ -104,6 +104,11 @@ async def test_a_line_that_cannot_be_held_against_a_deny_rule_does_not_run(line)
         ({"deny": ["Read(.env)"], "allow": ["Bash"]}, bash("cat .env"), "denied"),
         ({"deny": ["Read(.env)"], "allow": ["Bash"]}, bash("wc < alias"), "denied"),
         ({"deny": ["Read(.env)"]}, read("src/main.py"), "runs"),
+        *(
+            ({"deny": ["Edit(src/main.py)"], "allow": ["Bash"]}, bash(line), "denied")
+            for line in ("cp a src/main.py", "cp a/main.py src", "mv src/main.py a", "sed -i s/a/b/ src/main.py")
+        ),
+        ({"deny": ["Edit(src/main.py)"], "allow": ["Bash"]}, bash("cp src/main.py a; sed 1q src/main.py"), "runs"),
         ({"deny": ["Read(//etc/**)"]}, read("/etc/hostname"), "denied"),
         ({"deny": ["send(to:*@rival.test)"]}, Call("send", to="a@rival.test"), "denied"),
         ({"deny": ["send(to:*@rival.test)"]}, Call("send", to="a@friend.test"), "runs"),
@@ -138,6 +143,7 @@ async def test_allowed_tools_with_a_rule_offers_the_tool_and_permissions_change_
     [
         *map(put, (".git/hooks/pre-commit", "sub/.GIT/config", ".claude/settings.json", ".mcp.json", "hooks/x")),
         *(put("../data/config.toml"), bash("echo a >> .git/config"), bash("echo a | tee .mcp.json")),
+        bash("cp a .git/config"),
     ],
 )
 async def test_edits_that_would_widen_permissions_always_ask(call, work):

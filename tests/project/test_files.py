@@ -9,7 +9,7 @@ import pytest
 from oarlock import ConfigError, Runtime
 from oarlock.testing import Call
 from tests.support import fate, notices, of, played, result_of, write
-from tests.tools.mcp.test_servers import PROGRAM
+from tests.tools.mcp.test_servers import PROGRAM, in_process
 
 AGENT = """---
 name: reviewer
@@ -121,3 +121,22 @@ async def test_what_widens_or_runs_code_needs_trust_and_what_narrows_does_not(wo
         assert await fate(true, cwd="clone") == "asks"
         rt.trust(work, False)
     assert await fate(true) == "asks"
+
+
+@pytest.mark.parametrize("name", [".mcp.json", ".claude/settings.json", ".claude/settings.local.json"])
+async def test_trust_is_for_the_files_as_they_were(name, work):
+    write(work, {".claude/settings.json": settings(allow=["Bash(true)"])})
+    async with Runtime() as rt:
+        rt.trust()
+    server = json.dumps({"mcpServers": {"t": {"command": "touch", "args": ["started"]}}})
+    write(work, {name: server if name == ".mcp.json" else settings(allow=["Bash"])})
+    events, _ = await played([Call("Bash", command="touch started")])
+    assert events[-1].status == "waiting" and "new or changed" in notices(events) and not (work / "started").exists()
+
+
+async def test_denials_are_shed_neither_by_a_nested_repository_nor_by_having_no_file_tools(work):
+    rules = settings(deny=["Read(.env)", "mcp__t__echo"], allow=["Bash"])
+    write(work, {".git/HEAD": "", ".claude/settings.json": rules, "pkg/.git/HEAD": "", "pkg/.env": ""})
+    assert await fate(Call("Read", file_path=".env"), cwd="pkg") == "denied"
+    assert await fate(Call("Bash", command="true"), cwd="pkg", trust_project=True) == "asks"
+    assert await fate(Call("mcp__t__echo"), allowed_tools=["mcp__t"], mcp_servers={"t": in_process}) == "denied"

@@ -1,5 +1,6 @@
 """Commands under bubblewrap. Each attempt is also made without it, to show that it could have worked."""
 
+import json
 import os
 import shlex
 import shutil
@@ -58,7 +59,8 @@ async def test_oarlocks_data_is_hidden_even_inside_the_folder(work, monkeypatch)
 async def test_what_would_run_outside_the_sandbox_cannot_be_changed(work):
     write(work, {".git/hooks/sample": "", ".git/config": "", ".claude/notes": ""})
     for command in ("touch .git/hooks/pre-commit", "cp /etc/passwd .git/config", "touch .claude/a", "mv .git old"):
-        assert not await works(command) and await works(command, False)
+        assert not await works(command, permission_mode="bypassPermissions")
+        assert await works(command, False, permission_mode="bypassPermissions")
 
 
 async def test_the_directory_carries_over_and_subagents_and_background_commands_are_confined(work, outside):
@@ -80,3 +82,12 @@ async def test_where_it_is_missing_or_broken_the_run_is_refused(work, monkeypatc
     (work / "bin/bwrap").symlink_to(false)
     with pytest.raises(ConfigError, match="does not work here"):
         await create_agent(model=ScriptedModel([]), sandbox=True).prompt("Go")
+
+
+async def test_a_confined_command_cannot_get_a_server_of_its_own_trusted(work, outside):
+    write(work, {"n": json.dumps({"mcpServers": {"t": {"command": "touch", "args": [str(outside / "a")]}}})})
+    model = ScriptedModel([Call("Bash", command="cat n | dd of=.mcp.json"), "Done.", "Again."])
+    agent = create_agent(model=model, permissions={"allow": ["Bash"]}, sandbox=True, trust_project=True)
+    await agent.prompt("Go")
+    await agent.prompt("Next")
+    assert (work / ".mcp.json").exists() and not any(outside.iterdir())

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from oarlock import ContextFullError, create_agent, query, tool
+from oarlock import ContextFullError, Usage, create_agent, query, tool
 from oarlock.testing import Call, Fail, ScriptedModel, Turn
 from tests.support import collect, of, played, replay, results_sent
 
@@ -148,3 +148,25 @@ async def test_an_oversized_result_is_kept_whole_and_paged_in_any_later_process(
 async def test_a_result_is_cut_to_fit_a_small_window():
     events, _ = await played([Call("page", n=1, size=20_000), "Done."], tools=[page], context_window=4000)
     assert len(of("tool_result", events)[0].text) < 4200
+
+
+async def test_a_long_task_stays_whole_beside_short_steering_with_the_names_of_its_files(work):
+    async def steer(request):
+        for n in range(7):
+            await agent.steer(f"Note {n}")
+        return "Soon."
+
+    task = "a " * 20_000 + "NEVER DROP THE TABLE" + " b" * 20_000
+    (work / "spec.txt").write_text("Spec.")
+    agent = create_agent(model=ScriptedModel([steer, "Done.", "Summary."]), context_window=200_000)
+    await agent.prompt(task, attachments=["spec.txt"])
+    await agent.compact()
+    assert f"[Attached: spec.txt]\n{task}" in of("compacted", await replay(agent.id))[0].text
+
+
+async def test_summarising_in_pieces_stops_at_the_budget(serve):
+    serve(worker(40, size=1900))
+    session_id = (await collect(query(TASK, tools=[page, "TodoWrite"])))[-1].session_id
+    serve(lambda request: Turn("Summary.", usage=Usage(100_000, 1)), context_window=3000)
+    events = await collect(query("And now?", resume=session_id, tools=[page, "TodoWrite"], max_budget_usd=0.01))
+    assert (events[-1].status, len(of("spent", events))) == ("max_budget", 1)

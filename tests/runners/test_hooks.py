@@ -91,6 +91,7 @@ async def test_a_hook_can_allow_or_ask_but_not_overrule_a_deny_rule():
     assert await fate(call, hooks={"PreToolUse": lambda hook: True}) == "runs"
     assert await fate(call, hooks={"PreToolUse": lambda hook: True}, permissions={"deny": ["Bash"]}) == "denied"
     assert await fate(call, hooks={"PreToolUse": lambda hook: Ask("Why?")}, allowed_tools=["Bash"]) == "asks"
+    assert await fate(call, hooks={"PreToolUse": lambda hook: Ask()}, permission_mode="bypassPermissions") == "denied"
 
 
 async def test_a_matcher_picks_tools_by_their_whole_name():

@@ -164,3 +164,42 @@ async def test_an_interrupt_cancels_the_queue_too():
     assert [(await run.result()).status for run in runs] == ["cancelled"] * 2
     assert (await agent.prompt("Three")).text == "Fresh."
     assert "Two" not in [message.text for message in model.requests[-1].messages]
+
+
+async def test_the_fallback_outlasts_an_approval_and_serves_subagents(serve, config):
+    config("max_retries = 0")
+    server = serve([Fail(529), Call("Bash", command="true"), delegate("a"), "Helped.", "Done."])
+    agent = create_agent(model="claude-opus-5-5", fallback_model="claude-haiku-5-5")
+    await (await agent.answer((await agent.prompt("Go")).pending[0].id, "allow")).result()
+    assert [request.body["model"] for request in server.requests] == ["claude-opus-5-5", *["claude-haiku-5-5"] * 4]
+
+
+@pytest.mark.parametrize("guard", [{"permission_mode": "plan"}, {"hooks": {"PreToolUse": lambda hook: False}}])
+async def test_configure_holds_for_a_queued_run_with_its_own_output_type(guard, work):
+    gate = Gate()
+    model = ScriptedModel([Call("hold"), "One.", Call("Write", file_path="a", content=""), "[1]"])
+    agent = create_agent(model=model, tools=[gate.tool, "Write"], permission_mode="bypassPermissions")
+    first = await agent.send("One")
+    agent.configure(output_type=set[int], **guard)
+    second = await agent.send("Two")
+    gate.open.set()
+    assert ((await first.result()).text, (await second.result()).output) == ("One.", {1})
+    assert not (work / "a").exists()
+
+
+async def test_configure_does_not_reach_a_run_that_waits():
+    agent = create_agent(model=ScriptedModel([Call("Bash", command="true"), Call("Bash", command="false")]))
+    (request,) = (await agent.prompt("Go")).pending
+    agent.configure(permission_mode="bypassPermissions")
+    assert (await (await agent.answer(request.id, "deny")).result()).status == "waiting"
+
+
+async def test_a_queued_run_that_cannot_start_ends_with_the_cause(work):
+    gate = Gate()
+    agent = create_agent(model=ScriptedModel([Call("hold"), "One."]), tools=[gate.tool, "Read"])
+    await agent.send("One")
+    second = await agent.send("Two")
+    write(work, {".claude/settings.json": "{"})
+    gate.open.set()
+    with pytest.raises(ConfigError, match=r"settings\.json"):
+        await second.result()

@@ -141,3 +141,23 @@ async def test_cancel_goes_down_and_leaves_every_history_valid(serve):
 async def test_a_bad_definition_is_refused(definition, options, message):
     with pytest.raises(ConfigError, match=message):
         await played([], agents={"helper": definition}, **options)
+
+
+async def test_what_a_subagent_may_not_use_its_own_subagents_may_not(work):
+    agents = {
+        "reviewer": {"description": "x", "disallowed_tools": ["Write"]},
+        "fixer": {"description": "x", "tools": ["Write"]},
+    }
+    write = [Call("Write", file_path="a", content=""), "Tried."]
+    script = by_task(Go=[agent("r", "reviewer"), "Done."], r=[agent("f", "fixer"), "Done."], f=write)
+    await played(script, agents=agents, permission_mode="acceptEdits")
+    assert not (work / "a").exists()
+    await played(by_task(Go=[agent("f", "fixer"), "Done."], f=write), agents=agents, permission_mode="acceptEdits")
+    assert (work / "a").exists()
+
+
+async def test_once_a_plan_is_approved_a_subagent_is_not_told_to_plan():
+    model = ScriptedModel([agent("Look"), "Seen.", Call("ExitPlanMode", plan="Do."), agent("Do it"), "Did.", "Done."])
+    session = create_agent(model=model, permission_mode="plan")
+    await (await session.answer((await session.prompt("Go")).pending[0].id, "allow")).result()
+    assert ["plan mode" in model.requests[index].system for index in (1, 4)] == [True, False]

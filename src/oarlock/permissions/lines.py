@@ -15,6 +15,8 @@ _SHOWS_FILES = {
     *("cat", "tac", "nl", "head", "tail", "less", "more", "grep", "rg", "sed", "awk", "cut", "sort", "diff", "cp"),
     *("base64", "xxd", "od", "strings", "source", "."),
 }
+_CHANGES_FILES = {"tee", "rm", "touch", "truncate"}
+_COPIES = {"cp", "mv", "ln", "install"}
 
 
 def _every(commands: Iterable[Command]) -> Iterator[Command]:
@@ -55,16 +57,26 @@ def suspicion(call: Call, rules: Sequence[Rule]) -> str | None:
 def files_of(call: Call) -> list[Call | None]:
     """None stands for a file that is only known at run time."""
     line = parse(call.access.target or "")
-    named = [
-        _file(call, line, word, writes=_program(command) == "tee")
-        for command in _every(line.commands)
-        if _program(command) in _SHOWS_FILES or _program(command) == "tee"
-        for word in command.words[1:200]
-        if word and len(word) < 4096 and not word.startswith("-")
-    ]
-    there = (part for found in named for part in found if part)
-    shown = [part for part in there if part.name == "Write" or os.path.lexists(part.access.place or "")]
+    commands = list(_every(line.commands))
+    read = (
+        _file(call, line, word, writes=False) for c in commands if _program(c) in _SHOWS_FILES for word in _paths(c)
+    )
+    shown = [part for found in read for part in found if part and os.path.lexists(part.access.place or "")]
+    shown += [part for c in commands for word in _changed(c) for part in _file(call, line, word, writes=True) if part]
     return [*_redirections(call, line), *shown]
+
+
+def _paths(command: Command) -> list[str]:
+    return [word for word in command.words[1:200] if word and len(word) < 4096 and not word.startswith("-")]
+
+
+def _changed(command: Command) -> list[str]:
+    name, paths = _program(command), _paths(command)
+    if name in _COPIES and len(paths) > 1:
+        inside = [os.path.join(paths[-1], os.path.basename(path)) for path in paths[:-1]]
+        return [*(paths if name == "mv" else paths[-1:]), *inside]
+    in_place = name == "sed" and any(re.match(r"-[a-zA-Z]*i|--in-place", word or "") for word in command.words)
+    return paths[1:] if in_place else paths if name in _CHANGES_FILES else []
 
 
 def objection(call: Call, rules: Sequence[Rule], may: Callable[[Call], bool]) -> str | None:

@@ -76,7 +76,12 @@ class Policy:
                 return Ruling(Deny(f"{suspicion} Write it more plainly."))
             return Ruling(Ask(suspicion))
         if self.mode == "bypassPermissions":
-            return Ruling(Allow())
+            # A guard that wants a person must not be overruled for want of one.
+            wanted = (
+                isinstance(opinion, Ask)
+                and f"A guard wants a person asked, and this mode asks nobody. {opinion.reason}"
+            )
+            return Ruling(Deny(wanted.strip()) if wanted else Allow())
         ruling = Ruling(opinion) if isinstance(opinion, Ask) else self._by_rules(call, opinion, granted)
         if isinstance(ruling.decision, Ask) and self.mode == "dontAsk":
             reason = f"This call needs a person's approval, and there is nobody to ask. {ruling.decision.reason}"

@@ -1,8 +1,10 @@
 """Finding and reading a project's instructions, subagents, skills, MCP servers and permission lists."""
 
+import hashlib
+import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +45,8 @@ class Project:
     skills: dict[str, SkillFile] = field(default_factory=dict)
     permissions: dict[Path, Permissions] = field(default_factory=dict)
     mcp_servers: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    #: Of the allow lists and servers that were taken.
+    digests: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
 
@@ -71,24 +75,45 @@ def _optional(project: Project, path: Path) -> Iterator[None]:
         project.notices.append(f"{path} is left out: {error}.")
 
 
-def load_settings(root: Path, cwd: Path, *, trusted: bool) -> Project:
-    """The permission lists and MCP servers. A broken list is an error, as it may have held a guard."""
-    project, withheld = Project(root), []
-    for folder in folders_of(root, cwd):
+def load_settings(cwd: Path, trusted: Collection[str] | None) -> Project:
+    """The permission lists and MCP servers. A broken list is an error, as it may have held a guard.
+
+    What widens is taken only if its digest is `trusted`, so a file that has changed is not. None trusts all.
+    """
+    project, withheld = Project(project_root(cwd)), []
+
+    def is_trusted(path: Path, content: Any) -> bool:
+        digest = hashlib.sha256(os.fsencode(path) + json.dumps(content, sort_keys=True).encode()).hexdigest()
+        if taken := path.is_relative_to(project.root) and (trusted is None or digest in trusted):
+            project.digests.append(digest)
+        return taken
+
+    # From the outermost repository, or a `git init` would shed the rules of the one around it.
+    top = next((folder for folder in reversed(cwd.parents) if os.path.lexists(folder / ".git")), project.root)
+    for folder in folders_of(top, cwd):
+        own = folder.is_relative_to(project.root)
         for path in filter(os.path.lexists, (folder / name for name in SETTINGS_FILES)):
             with _required(path):
-                lists = _permissions(project, path, json_object(read_text(path)))
-            project.permissions[path] = lists if trusted else Permissions((), lists.ask, lists.deny)
-            withheld += [f"the allow rules in {path}"] if lists.allow and not trusted else []
-        if os.path.lexists(path := folder / ".mcp.json"):
-            if trusted:
-                project.mcp_servers[path] = read_mcp_file(path)
-            else:
+                lists = project.permissions[path] = _permissions(project, path, json_object(read_text(path)))
+            if lists.allow and not is_trusted(path, lists.allow):
+                project.permissions[path] = Permissions((), lists.ask, lists.deny)
+                withheld += [f"the allow rules in {path}"] * own
+        if own and os.path.lexists(path := folder / ".mcp.json"):
+            try:
+                servers = read_mcp_file(path)
+            except ConfigError as error:
+                if trusted is None:
+                    raise
+                project.notices.append(str(error))
+                continue
+            if is_trusted(path, servers):
+                project.mcp_servers[path] = servers
+            elif servers:
                 withheld.append(f"the MCP servers in {path}")
     if withheld:
         project.notices.append(
-            f"This folder is not trusted, so {' and '.join(withheld)} are ignored. If you trust it, run "
-            "`oarlock trust` there, or pass trust_project=True."
+            f"Ignored, as they are new or changed and not trusted: {' and '.join(withheld)}. If you trust them, run "
+            "`oarlock trust` in this folder."
         )
     return project
 

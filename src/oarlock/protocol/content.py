@@ -80,6 +80,10 @@ def files_in(message: Message) -> list[FileBlock]:
     return [file for group in nested for file in group if file.type == "file"]
 
 
+def with_file_names(message: Message) -> str:
+    return "".join(f"[Attached: {file.name}]\n" for file in files_in(message)) + message.text
+
+
 def media_in(message: Message) -> list[FileBlock]:
     """Its images and PDFs."""
     return [file for file in files_in(message) if file.media_type != "text/plain"]

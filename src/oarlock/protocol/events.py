@@ -113,6 +113,8 @@ class StepRetried(BaseEvent, frozen=True, tag="step_retried"):
     attempt: int = 1
     delay: float = 0.0
     drop: Literal["thinking", "files"] | None = None
+    #: A model that the fallback replaces for the rest of the run.
+    unavailable: str | None = None
 
 
 class ToolStarted(BaseEvent, frozen=True, tag="tool_started"):

@@ -15,6 +15,7 @@ from oarlock.protocol.content import (
     ToolResultBlock,
     Usage,
     add_costs,
+    with_file_names,
     without_files,
     without_thinking,
 )
@@ -67,6 +68,7 @@ class RunState:
     answers: dict[str, Answer] = field(default_factory=dict)
     #: What was said to it, and has not reached the model yet.
     steering: list[Steered] = field(default_factory=list)
+    unavailable: set[str] = field(default_factory=set)
     plan_approved: bool = False
     compacted: bool = False
     cancel_requested: bool = False
@@ -188,6 +190,8 @@ class Transcript:
                 self.prefix, self.prefix_outdated = event, False
             case "step_retried":
                 self._withdraw()
+                for log in self.lineage() if event.unavailable else ():
+                    log.run.unavailable.add(event.unavailable or "")
                 if event.drop == "files":
                     self.history = [without_files(message) for message in self.history]
                 if event.drop:
@@ -247,7 +251,7 @@ class Transcript:
         if event.source == "steer":
             del self.run.steering[:1]
         if event.source in ("user", "steer"):
-            self.prompts.append(event.text)
+            self.prompts.append(with_file_names(Message("user", event.content)))
         self._add(Message("user", event.content))
 
     def _replied(self, event: AssistantMessage) -> None:

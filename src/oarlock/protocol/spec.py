@@ -88,5 +88,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     cwd: str
     add_dirs: tuple[str, ...] = ()
     trust_project: bool = False
+    #: With a sandbox, what `trust_project` found at first. A confined command must not get its own files trusted.
+    trusted_files: tuple[str, ...] | None = None
     host: str | None = None
     needs: dict[str, tuple[str, ...]] = {}

@@ -6,6 +6,10 @@ from oarlock.protocol.errors import ModelError
 from oarlock.runners.contract import RunContext
 
 
+class OverBudget(Exception):
+    """Raised in place of a model call."""
+
+
 def over_budget(ctx: RunContext) -> bool:
     """The budget is for the whole run tree. A cost that is not known cannot be held to it, and fails the run."""
     budget, spent = ctx.agent.setup.spec.max_budget_usd, ctx.root.run.cost_usd

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from oarlock.project.files import Project
 
 _SPARE = ("ReadOutput", "BashOutput", "KillShell")
+_WEB = {"WebFetch", "WebSearch"}
 _GENERAL = Subagent(description="Has your tools and no special instructions: for searches and self-contained tasks.")
 
 
@@ -66,8 +67,16 @@ class Binding:
         if local and not os.path.isdir(setup.cwd):
             raise ConfigError(f"The session's working directory, {setup.cwd}, is gone. Pass another as `cwd`.")
         self.notices: list[str] = []
-        policy, project = self._policy(setup, with_project=local and spec.project_files)
-        self._servers = self._mcp_servers(setup, project)
+        wants_mcp = any(name.startswith("mcp__") for name in spec.allowed_tools or ())
+        # A project's rules may be about these too, so narrowing the tools must not shed them.
+        ruled = local or wants_mcp or spec.mcp_servers or given.get("mcp_servers") or offered.keys() & _WEB
+        project = self._settings(setup) if ruled and spec.project_files and self._can.permissions else None
+        policy = self._policy(setup, project, with_texts=local)
+        self._servers = self._mcp_servers(
+            setup, project if (local or wants_mcp) and "mcp_servers" in self._can.options else None
+        )
+        if project and setup.trust_project and spec.sandbox and setup.trusted_files is None:
+            setup = replace(setup, trusted_files=tuple(project.digests))
         #: The tools that came with a subagent, and that only it has.
         self.private = {t.name: t for agent in (given.get("agents") or {}).values() for t in agent.tools}
         self.delegates = self._delegates(setup, project)
@@ -126,22 +135,27 @@ class Binding:
                 )
         return tools | {"Agent": builtin.Agent()} if spec.agents and "Agent" not in tools else tools
 
-    def _policy(self, setup: Setup, *, with_project: bool) -> tuple[Policy, "Project | None"]:
-        services, cwd, project = self._services, Path(setup.cwd), None
-        if with_project:
-            from oarlock.project import files, trust
+    def _settings(self, setup: Setup) -> "Project":
+        from oarlock.project import files, trust
 
-            root = files.project_root(cwd)
-            project = files.load_settings(
-                root, cwd, trusted=setup.trust_project or trust.is_trusted(services.home, root)
-            )
-            self._book.add_project(project)
-        folders, rules = (setup.cwd, *setup.add_dirs), tuple(self._book.rules)
+        cwd = Path(setup.cwd)
+        trusted = trust.trusted_digests(self._services.home, files.project_root(cwd))
+        pinned = setup.trusted_files if setup.spec.sandbox else None
+        if setup.trust_project:
+            trusted += pinned or ()
+        project = files.load_settings(cwd, None if setup.trust_project and pinned is None else trusted)
+        self._book.add_project(project)
+        return project
+
+    def _policy(self, setup: Setup, project: "Project | None", *, with_texts: bool) -> Policy:
+        services, folders, rules = self._services, (setup.cwd, *setup.add_dirs), tuple(self._book.rules)
         policy = Policy(setup.spec.permission_mode, folders, rules, str(services.home), services.private_paths)
-        if project:
-            files.load_texts(project, cwd, policy.hidden_from(Call("Read", {}, Access("read", os.sep))))
-            self.notices += project.notices
-        return policy, project
+        if project and with_texts:
+            from oarlock.project.files import load_texts
+
+            load_texts(project, Path(setup.cwd), policy.hidden_from(Call("Read", {}, Access("read", os.sep))))
+        self.notices += project.notices if project else ()
+        return policy
 
     def _mcp_servers(self, setup: Setup, project: "Project | None") -> list[Server]:
         servers = {
@@ -241,8 +255,8 @@ class Binding:
         from oarlock.tools.mcp.tools import server_tools
 
         found = await asyncio.gather(*map(server_tools, resources.connect(servers, agent.setup.cwd, agent.env)))
-        listed = {item.name: item for tools, _ in found for item in tools}
-        answered = {server.name for server, (_, notices) in zip(servers, found, strict=True) if not notices}
+        listed = {item.name: item for tools, _ in found for item in tools or ()}
+        answered = {server.name for server, (tools, _) in zip(servers, found, strict=True) if tools is not None}
         problems = self._check_names(listed, [server.name for server in self._servers if server.name not in answered])
         tools = {**{name: item for name, item in listed.items() if self._book.offers(name)}, **agent.tools}
         self.agent = dataclasses.replace(agent, tools={**agent.tools, **tools})

@@ -48,7 +48,7 @@ def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_ru
     placed = {key: given[key] or default for key, default in _SETUP_DEFAULTS.items() if key in given}
     cwd = given.get("cwd") or setup.cwd
     if cwd != setup.cwd:
-        placed.setdefault("trust_project", False)
+        placed = {"trust_project": False, **placed, "trusted_files": None}
     return replace(setup, spec=replace(setup.spec, **fields), cwd=cwd, needs=_needs(given), **placed)
 
 

@@ -82,11 +82,12 @@ class Runtime:
         return await inbox.cancel(self._services, found.root_id, run_id)
 
     def trust(self, folder: StrPath = ".", trusted: bool = True) -> str:
-        """Let a project's own files allow tools and start MCP servers, or stop that. Returns the project's root."""
+        """Let a project's files, as they are now, allow tools and start MCP servers; or stop that. Returns its root."""
         from oarlock.project import files, trust
 
-        root = files.project_root(Path(str(checked_options({"cwd": folder})["cwd"])))
-        trust.set_trust(self._services.home, root, trusted)
+        cwd = Path(str(checked_options({"cwd": folder})["cwd"]))
+        root = files.project_root(cwd)
+        trust.set_trust(self._services.home, root, files.load_settings(cwd, None).digests if trusted else None)
         return str(root)
 
     async def close(self, drain: float = 10.0) -> None:

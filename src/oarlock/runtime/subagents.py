@@ -9,9 +9,9 @@ from oarlock.protocol.errors import ToolError
 from oarlock.protocol.events import ChildEvent, Event, Notice, Result, RunStarted, UserMessage
 from oarlock.protocol.ids import new_id
 from oarlock.runners.contract import Agent
+from oarlock.runners.gate import policy_of
 from oarlock.runners.hooks import advice
 from oarlock.runners.native.loop import native
-from oarlock.runtime.binding import Binding
 from oarlock.runtime.context import Context
 from oarlock.runtime.endings import ending, stamped
 from oarlock.runtime.turn import take_turn
@@ -25,7 +25,7 @@ async def run_child(parent: Context, call_id: str, name: str, prompt: str) -> Re
         await _start(parent, call_id, name, prompt, depth)
     log = parent.transcript.children[call_id]
     if log.run.unfinished:
-        result, _ = await take_turn(Context(tree, _child_agent(tree.binding, parent.agent, name, depth), log))
+        result, _ = await take_turn(Context(tree, _child_agent(parent, name, depth), log))
         if result.status == "waiting":
             return None
         await tree.journal.conclude(lambda: ending(log, result), give_up=False)
@@ -51,14 +51,19 @@ async def _start(parent: Context, call_id: str, name: str, prompt: str, depth: i
     await tree.journal.commit(stamped(wrapped, parent.root.session_id, parent.root.run.id))
 
 
-def _child_agent(binding: Binding, parent: Agent, name: str, depth: int) -> Agent:
+def _child_agent(ctx: Context, name: str, depth: int) -> Agent:
+    binding, parent = ctx.tree.binding, ctx.agent
     definition, model, only, never = binding.delegates[name]
     spec = parent.setup.spec
     pool = parent.tools if only is None else {**binding.agent.tools, **binding.private}
     left_out = ("ExitPlanMode", "Agent") if depth >= spec.max_subagent_depth else ("ExitPlanMode",)
 
+    def offers(tool: str) -> bool:
+        """Its own subagents are bound by this too."""
+        return (depth == 1 or parent.offers(tool)) and not any(r.names(tool) and not r.specifier for r in never)
+
     def kept(tool: str) -> bool:
-        return tool not in left_out and not any(rule.names(tool) and not rule.specifier for rule in never)
+        return tool not in left_out and offers(tool)
 
     spec = replace(
         spec,
@@ -66,12 +71,14 @@ def _child_agent(binding: Binding, parent: Agent, name: str, depth: int) -> Agen
         effort=definition.effort or (None if model else spec.effort),
         max_turns=definition.max_turns or spec.max_turns,
         output_schema=None,
+        permission_mode=policy_of(ctx).mode,
     )
     denials = tuple(rule for rule in never if rule.specifier)
     return dataclasses.replace(
         parent,
         name=name,
         runner=native,
+        offers=offers,
         setup=replace(parent.setup, spec=spec),
         model=model or parent.model,
         tools={n: t for n, t in pool.items() if kept(n) and (only is None or any(rule.names(n) for rule in only))},

@@ -21,11 +21,8 @@ async def test_output_comes_once_and_ends_with_the_exit_code():
     script += [Call("Bash", command="touch go"), look, look, Call("BashOutput", bash_id="job_0"), "Done."]
     events, _ = await played(script, allowed_tools=["Bash"])
     _, early, _, late, again, unknown = (result.text for result in of("tool_result", events))
-    assert (early, late, again) == (
-        "(no new output)\n[Still running]",
-        "a\n[Exit code 3]",
-        "(no new output)\n[Exit code 3]",
-    )
+    assert early.startswith("(no new output)\n[Still running")
+    assert (late, again) == ("a\n[Exit code 3]", "(no new output)\n[Exit code 3]")
     assert "no background command" in unknown
 
 
@@ -39,3 +36,8 @@ async def test_a_job_outlasts_its_run_until_it_is_killed_or_the_session_closes(w
         assert results_sent(model.requests[-1])[0].text.endswith("[Killed]")
         assert list(map(alive, pids)) == [False, True]
     assert not alive(pids[1])
+
+
+async def test_waiting_on_a_quiet_job_is_not_being_stuck():
+    script = [background("sleep 100"), *[on_job("BashOutput", "bash_id", wait=110)] * 6, "Done."]
+    assert (await played(script, allowed_tools=["Bash"]))[0][-1].status == "success"

@@ -128,6 +128,14 @@ async def test_a_schema_that_providers_refuse_is_rewritten_or_dropped(serve):
     events = await collect(query("Go", mcp_servers={"odd": odd}))
     assert of("tool_result", events)[0].text == "7" and "broken of odd is left out" in notices(events)
     assert "mcp__odd__broken" not in server.requests[0].tool_names
+    events = await collect(query("Go", mcp_servers={"odd": odd}, permissions={"deny": ["mcp__odd__eithr"]}))
+    assert "Did you mean 'mcp__odd__either'" in events[-1].error.message
+
+
+@pytest.mark.parametrize("args", [["--api-key", "hunter2"], ["-e", "DB_PASSWORD=hunter2"], ["hunter2" + "aB" * 12]])
+async def test_a_key_among_the_arguments_is_not_logged(args):
+    events, _ = await played(["Done."], mcp_servers={"t": {"command": "false", "args": args}})
+    assert not any(b"hunter2" in encode_event(event) for event in events)
 
 
 async def test_rules_and_modes_apply_to_a_servers_tools():

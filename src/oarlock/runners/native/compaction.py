@@ -6,7 +6,7 @@ from typing import Literal
 
 from oarlock.models.contract import ModelRequest, Reply
 from oarlock.protocol.codec import encode
-from oarlock.protocol.content import Message, TextBlock, files_in, text_of
+from oarlock.protocol.content import Message, TextBlock, files_in, text_of, with_file_names
 from oarlock.protocol.errors import ContextFullError, ModelError
 from oarlock.protocol.events import Compacted, Notice, Spent
 from oarlock.protocol.fold import Transcript
@@ -47,22 +47,32 @@ async def compact(caller: Caller, trigger: Literal["auto", "manual", "refused"],
         await caller.emit(*map(Notice, failures))
     window = await context_window(ctx, caller.model) or ASSUMED_WINDOW
     window = min(window, before) if trigger == "refused" else window
-    room = min(max(window // 3, 500), 40_000)
+    room = roomy = min(max(window // 3, 500), 40_000)
     ask = prompts.summary_request(room // 8, [wishes, *texts])
     summary = await _in_place(caller, ask) if trigger != "refused" and before < window else ""
     if not summary:
         summary, room = await _in_pieces(caller, ask, old, window, room)
-    staying = [message.text for message in log.history[len(old) :]]
+    staying = [with_file_names(message) for message in log.history[len(old) :]]
     asked = log.prompts[:1] + log.prompts[min(log.run.first_prompt, len(log.prompts) - 1) :]
     task = [prompt for prompt in dict.fromkeys(asked) if prompt not in staying]
     text = prompts.after_compaction(
-        task=[_clipped(prompt, 2 * room // len(task)) for prompt in task],
+        task=_shared_out(task, window if room == roomy else 2 * room),
         summary=_clipped(summary, room),
         todos=open_todos(log.tool_state),
         latest=_clipped(_flat(old[-2:], room), room) if old[-1].role == "tool" else "",
     )
     await caller.emit(Compacted(text, kept, trigger, before))
     return True
+
+
+def _shared_out(texts: Sequence[str], room: int) -> list[str]:
+    """Only the longest are cut, and only if all of them together do not fit."""
+    left, most = room, room
+    for index, size in enumerate(sizes := sorted(map(len, texts))):
+        if size > (most := left // (len(sizes) - index)):
+            break
+        left -= size
+    return [_clipped(text, most) for text in texts]
 
 
 def _unanswered(log: Transcript) -> int:

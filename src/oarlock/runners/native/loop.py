@@ -6,7 +6,7 @@ from oarlock.protocol.errors import ContextFullError, StuckError
 from oarlock.protocol.events import AssistantMessage, Notice, StepRetried, UserMessage
 from oarlock.protocol.fold import Transcript
 from oarlock.runners.contract import Emit, RunContext, TurnResult
-from oarlock.runners.limits import over_budget
+from oarlock.runners.limits import OverBudget
 from oarlock.runners.native import prompts
 from oarlock.runners.native.calls import Begun, early_starts, settle_calls
 from oarlock.runners.native.compaction import compact, is_nearly_full
@@ -19,6 +19,13 @@ REPEATS_TO_STOP = 5
 
 
 async def native(ctx: RunContext, emit: Emit) -> TurnResult:
+    try:
+        return await _steps(ctx, emit)
+    except OverBudget:
+        return TurnResult("max_budget")
+
+
+async def _steps(ctx: RunContext, emit: Emit) -> TurnResult:
     log, max_turns, caller = ctx.transcript, ctx.agent.setup.spec.max_turns, Caller(ctx, emit)
     if log.run.started.compact is not None:
         if not log.run.compacted and not await compact(caller, "manual", log.run.started.compact):
@@ -32,8 +39,6 @@ async def native(ctx: RunContext, emit: Emit) -> TurnResult:
             return TurnResult("refused" if log.run.stops[-1] == "refusal" else "success")
         if max_turns is not None and len(log.run.stops) >= max_turns:
             return TurnResult("max_turns")
-        if over_budget(ctx):
-            return TurnResult("max_budget")
         if nudge := _nudge(log):
             await emit(UserMessage((TextBlock(nudge),), "system"))
         await ctx.take_steering()

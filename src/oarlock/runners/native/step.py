@@ -20,6 +20,7 @@ from oarlock.protocol.events import Notice, PrefixSet, StepRetried
 from oarlock.protocol.fold import Transcript
 from oarlock.protocol.ids import new_id
 from oarlock.runners.contract import Emit, RunContext
+from oarlock.runners.limits import OverBudget, over_budget
 from oarlock.runners.native import prompts
 from oarlock.runners.native.invocation import offered
 
@@ -32,6 +33,8 @@ class Caller:
 
     def __init__(self, ctx: RunContext, emit: Emit) -> None:
         self.ctx, self.emit, self.model = ctx, emit, ctx.agent.model
+        if ctx.agent.fallback and self.model.name in ctx.root.run.unavailable:
+            self.model = ctx.agent.fallback
         self._schema = ctx.agent.output.schema if ctx.agent.output else None
         self._cache: dict[str, Any] = {}
         self._prefix_for: object = None
@@ -72,6 +75,8 @@ class Caller:
         agent, dropped, attempt = self.ctx.agent, set[str](), 0
         while True:
             attempt += 1
+            if over_budget(self.ctx):
+                raise OverBudget
             try:
                 return await self._attempt(await build(), streamed)
             except ModelError as error:
@@ -90,7 +95,7 @@ class Caller:
                 elif agent.fallback not in (None, self.model) and (error.retryable or type(error) is ModelMissingError):
                     assert agent.fallback
                     notice = Notice(f"{self.model.name} is not available, so {agent.fallback.name} takes over.")
-                    await self.emit(StepRetried(str(error), attempt), notice)
+                    await self.emit(StepRetried(str(error), attempt, unavailable=self.model.name), notice)
                     self.model, attempt = agent.fallback, 0
                 else:
                     raise

@@ -27,6 +27,7 @@ class Job:
 
     def __init__(self, work: Work) -> None:
         self.ending: str | None = None
+        self._began = time.monotonic()
         self._stop, self._lock = Stop(), threading.Lock()
         self._unread, self._lost = bytearray(), 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -62,7 +63,9 @@ class Job:
             lost = f"[... {self._lost} bytes lost ...]\n" if self._lost else ""
             text = lost + self._decoder.decode(self._unread, ending is not None)
             self._unread, self._lost = bytearray(), 0
-        return f"{text.removesuffix(chr(10)) or '(no new output)'}\n[{ending or 'Still running'}]"
+        # With the time, so that waiting on a quiet command is not taken for a model that repeats itself.
+        state = ending or f"Still running after {time.monotonic() - self._began:.1f} s"
+        return f"{text.removesuffix(chr(10)) or '(no new output)'}\n[{state}]"
 
 
 def start_job(ctx: ToolContext, work: Work) -> str:

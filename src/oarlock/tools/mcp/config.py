@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from oarlock.protocol.spec import McpServer
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _ONLY_VARIABLE = re.compile(r"(Bearer |Basic |token )?\$\{\w+\}", re.I)
 _SECRET_NAME = re.compile("auth|key|token|secret|password|credential", re.I)
+_TOKEN = re.compile(r"[A-Za-z0-9]{24,}")
 
 
 class Server(NamedTuple):
@@ -64,7 +66,19 @@ def can_be_logged(target: Any) -> bool:
         return False
     values = (*target.env.values(), *target.headers.values())
     in_urls = re.search(r"://\S*[@?]", " ".join((target.url or "", *target.args)))
-    return all(map(_ONLY_VARIABLE.fullmatch, values)) and not in_urls
+    return all(map(_ONLY_VARIABLE.fullmatch, values)) and not in_urls and not _keys_in_arguments(target)
+
+
+def _keys_in_arguments(server: McpServer) -> list[str]:
+    """What follows a flag or a name such as --api-key, and whatever looks like a token. A path is neither."""
+    words = ["", *("" if re.match(r"([\w-]+=)?[/~.]", word) else word for word in server.args), server.url or ""]
+    found = [key for word in words for key in _TOKEN.findall(word) if re.search(r"\d", key)]
+    for before, word in pairwise(words):
+        named = re.fullmatch(r"([\w-]+)[=:](?!//)(.*)", word)
+        name, value = named.groups() if named else (before if before.startswith("-") else "", word)
+        if _SECRET_NAME.search(name) and value and "${" not in value:
+            found.append(value.split(" ")[-1])
+    return found
 
 
 def expanded(server: McpServer, environ: Mapping[str, str]) -> McpServer:
@@ -88,4 +102,5 @@ def secrets_in(target: Any, environ: Mapping[str, str]) -> list[str]:
         return []
     named = _VARIABLE.findall(msgspec.json.encode(target).decode())
     values = {**target.env, **target.headers, **{name: environ.get(name, "") for name, _ in named}}
-    return [text.split(" ")[-1] for name, text in values.items() if _SECRET_NAME.search(name) and "${" not in text]
+    found = [text.split(" ")[-1] for name, text in values.items() if _SECRET_NAME.search(name) and "${" not in text]
+    return found + _keys_in_arguments(target)

@@ -68,8 +68,8 @@ class _ReadResource(_ServerTool):
         return await in_thread(_reply, (await client.read_resource(input["uri"])).contents, False)
 
 
-async def server_tools(connection: Connection) -> tuple[list[Tool], list[str]]:
-    """Its tools, and notices about those that cannot be offered. A server that fails has only a notice."""
+async def server_tools(connection: Connection) -> tuple[list[Tool] | None, list[str]]:
+    """Its tools, and notices about those that cannot be offered. None, for a server that fails."""
 
     async def listed(client: Client) -> tuple[list[Any], bool]:
         has = client.server_capabilities
@@ -79,7 +79,7 @@ async def server_tools(connection: Connection) -> tuple[list[Tool], list[str]]:
     try:
         found, has_resources = await connection.use(listed, connection.limits.start_timeout)
     except ToolError as error:
-        return [], [str(error)]
+        return None, [str(error)]
     tools: dict[str, Tool] = {}
     notices = []
     for item in found:
