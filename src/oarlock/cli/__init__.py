@@ -2,7 +2,7 @@
 
 import typer
 
-from oarlock.cli import demo, inbox, project, run
+from oarlock.cli import demo, inbox, logs, project, run, sessions
 
 app = typer.Typer(
     help="Run AI agents. Exit codes: 0 success, 1 failed, 2 usage, 3 waiting on a person, 130 interrupted.",
@@ -11,8 +11,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run.run, run.compact, inbox.pending, inbox.answer, inbox.cancel, project.trust, demo.demo):
+for command in (run.run, run.compact, inbox.pending, inbox.answer, inbox.resume, inbox.cancel, logs.logs):
     app.command()(command)
+app.add_typer(sessions.app, name="sessions")
+for setting in (project.trust, demo.demo):
+    app.command()(setting)
 
 
 def main() -> None:

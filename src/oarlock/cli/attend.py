@@ -4,11 +4,13 @@ import asyncio
 import signal
 import sys
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
-from oarlock import Event, Result, Runtime
+from oarlock import Event, RequestClosedError, Result, Run, Runtime
 from oarlock.cli.asking import ask
 from oarlock.cli.command import FAILED, INTERRUPTED, WAITING
 from oarlock.cli.render import Printer
+from oarlock.cli.terminal import say
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -47,6 +49,31 @@ async def _follow(rt: Runtime, events: AsyncIterator[Event], printer: Printer) -
         if not event.pending or printer.as_json or not sys.stderr.isatty():
             return event
         printer.ask(event.pending[0])
-        if (answer := await ask(event.pending[0])) is None:
+        if (run := await _settle(rt, event)) is None:
             return event
-        events = (await rt.answer(event.pending[0].id, answer)).events()
+        events = run.events()
+
+
+async def _settle(rt: Runtime, waiting: Result) -> Run | None:
+    """The run, once its first request is answered here or elsewhere. None means later."""
+    request = waiting.pending[0]
+
+    async def closed() -> None:
+        async for event in rt.events(waiting.session_id, after=waiting.seq, follow=True):
+            if event.type == "request_closed" and event.request_id == request.id:
+                return
+
+    here, elsewhere = asyncio.create_task(ask(request)), asyncio.create_task(closed())
+    try:
+        await asyncio.wait([here, elsewhere], return_when=asyncio.FIRST_COMPLETED)
+        if elsewhere.done():
+            elsewhere.result()
+        else:
+            with suppress(RequestClosedError):
+                answer = here.result()
+                return None if answer is None else await rt.answer(request.id, answer)
+    finally:
+        here.cancel()
+        elsewhere.cancel()
+    say("\n  That was settled elsewhere.", "dim")
+    return await rt.attach(waiting.run_id, after=waiting.seq)

@@ -15,6 +15,7 @@ StoreFlag = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="sqlite:///PATH or memory. Default: OARLOCK_STORE.")
 ]
 McpFlag = Annotated[str | None, typer.Option("--mcp-config", metavar="FILE", help="MCP servers, as in .mcp.json.")]
+LimitFlag = Annotated[int | None, typer.Option("--limit", metavar="N", help="The most to list.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON: for a run, one event a line.")]
 
 

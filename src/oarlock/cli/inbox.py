@@ -1,28 +1,32 @@
-"""`oarlock pending`, `answer` and `cancel`."""
+"""`oarlock pending`, `answer`, `resume` and `cancel`."""
 
-import time
 from typing import Annotated
 
 import typer
 
 from oarlock import Answer, ConfigError, Runtime
 from oarlock.cli.attend import attend
-from oarlock.cli.command import JsonFlag, McpFlag, StoreFlag, execute
-from oarlock.cli.render import short_id, show_request
+from oarlock.cli.command import JsonFlag, LimitFlag, McpFlag, StoreFlag, execute
+from oarlock.cli.render import age, short_id, show_request
 from oarlock.cli.terminal import say, say_json
 from oarlock.protocol.codec import encode
 
 
-def pending(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+def pending(
+    limit: LimitFlag = None,
+    after: Annotated[str | None, typer.Option(metavar="ID", help="The page after this request.")] = None,
+    store: StoreFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
     """List the requests that wait for a person."""
 
     async def body(rt: Runtime) -> int:
-        requests = await rt.pending()
+        requests = await rt.pending(limit=limit, after=after)
         if as_json:
             say_json(encode({"items": requests}))
             return 0
         for request in requests:
-            about = request.agent or "main agent", f"{_age(request.opened_at)} ago", request.session_id
+            about = request.agent or "main agent", f"{age(request.opened_at)} ago", request.session_id
             say("  ".join((short_id(request), *about)), err=False)
             show_request(request, err=False)
         if not requests:
@@ -54,6 +58,22 @@ def answer(
     execute(store, body)
 
 
+def resume(
+    id: Annotated[str, typer.Argument(help="A session or its run.")],
+    mcp_config: McpFlag = None,
+    store: StoreFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Continue a run whose process is gone, from its log."""
+
+    async def body(rt: Runtime) -> int:
+        run = await rt.resume(id, mcp_servers=mcp_config)
+        async with await rt.open(resume=run.session_id):
+            return await attend(rt, run.session_id, run.events(), as_json)
+
+    execute(store, body)
+
+
 def cancel(
     id: Annotated[str, typer.Argument(help="A run, session or request.")],
     store: StoreFlag = None,
@@ -70,9 +90,3 @@ def cancel(
         return 0
 
     execute(store, body)
-
-
-def _age(since: float) -> str:
-    seconds = max(0, int(time.time() - since))
-    size, unit = next(step for step in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if step[0] <= max(1, seconds))
-    return f"{seconds // size}{unit}"

@@ -15,6 +15,16 @@ _ENDINGS = {
 }
 
 
+def age(since: float) -> str:
+    seconds = max(0, int(time.time() - since))
+    size, unit = next(step for step in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if step[0] <= max(1, seconds))
+    return f"{seconds // size}{unit}"
+
+
+def dollars(cost: float | None) -> str:
+    return "unpriced" if cost is None else f"${cost:.4f}"
+
+
 def short_id(request: Request) -> str:
     return request.id[:12]
 
@@ -37,7 +47,7 @@ def _indented(text: str) -> str:
     return "  " + text.replace("\n", "\n  ")
 
 
-def _brief(text: str) -> str:
+def brief(text: str) -> str:
     line = " ".join(text[:1000].split())
     return line if len(line) <= 160 else line[:159] + "…"
 
@@ -82,14 +92,21 @@ class Printer:
             case "tool_result" if event.is_error:
                 # Output that was streamed is on the screen already; the last line says what went wrong.
                 text = event.text.rstrip().rpartition("\n")[2] if event.call_id in self._streamed else event.text
-                self._line(f"{lead or '  '}{event.name}: {_brief(text)}", "red")
+                self._line(f"{lead or '  '}{event.name}: {brief(text)}", "red")
             case "tool_result" if event.diff and event.diff not in self._shown_diffs:
                 self.end_line()
                 say_diff(event.diff)
             case "step_retried":
-                self._line(f"{lead}Trying again in {event.delay:.1f} s: {event.reason}", "yellow")
+                wait = f" in {event.delay:.1f} s" if event.delay else ""
+                self._line(f"{lead}Trying again{wait}: {event.reason}", "yellow")
             case "compacted":
                 self._line(f"{lead}Compacted a context of about {event.tokens_before:,} tokens.", "dim")
+            case "rewound":
+                self._line(f"Rewound to event {event.to}.", "dim")
+                for change in event.restored:
+                    self._line(f"{'Restored' if change.after else 'Removed'} {change.path}", "green")
+                for path, why in event.kept.items():
+                    self._line(f"Left {path} as it is: {why}.", "yellow")
             case "notice":
                 self._line(lead + event.text, "yellow")
 
@@ -110,10 +127,11 @@ class Printer:
             return
         for request in result.pending:
             choices = "TEXT" if request.kind == "question" else "allow|deny"
-            say(f"Waiting for: oarlock answer {short_id(request)} {choices}")
+            held = "This runner cannot park, so the request ends with this command:"
+            say(held if request.held else f"Waiting for: oarlock answer {short_id(request)} {choices}")
             if request.diff not in self._shown_diffs or request.diff is None:
                 show_request(request)
-        usage, cost = result.usage, "unpriced" if result.cost_usd is None else f"${result.cost_usd:.4f}"
+        usage, cost = result.usage, dollars(result.cost_usd)
         say(
             f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}, session {result.session_id}", "dim"
         )

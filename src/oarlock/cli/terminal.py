@@ -2,13 +2,14 @@
 
 import os
 import re
+import select
 import sys
 import termios
 
 import typer
 
 from oarlock.protocol.codec import well_formed
-from oarlock.tools.threads import in_thread
+from oarlock.tools.threads import Stop, in_stoppable_thread
 
 # Control characters but tab and newline, and the marks that reorder text.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -47,9 +48,13 @@ async def read_line(prompt: str) -> str | None:
     termios.tcflush(fd, termios.TCIFLUSH)
     say(prompt, end="")
 
-    def read() -> bytes:
+    def read(stop: Stop) -> bytes:
+        # Stoppable, or a question that was dropped would take the answer to the next.
         with open(fd, "rb", buffering=0) as terminal:
+            while not select.select([terminal], [], [], 0.02)[0]:
+                stop.check()
+            stop.check()
             return terminal.readline()
 
-    line = await in_thread(read)
+    line = await in_stoppable_thread(read)
     return line.decode(errors="replace").strip() if line else None

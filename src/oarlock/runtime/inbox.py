@@ -47,6 +47,19 @@ async def resume(services: Services, root_id: str, options: Options) -> Run:
     return Run(services, root_id, host.run_id, await host.begun(), options, host)
 
 
+async def attach(services: Services, id: str, after: int | None, options: Options) -> Run:
+    found = await lookups.find(services.store, id, "session", "run")
+    replica = Replica(services.store, await lookups.root(services.store, found.session_id))
+    await replica.refresh()
+    run_id = found.id if found.kind == "run" else replica.transcript.run.id
+    if not run_id:
+        raise NotFoundError(f"Session {found.id} has no run yet.")
+    last = replica.transcript.results.get(run_id)
+    latest = last.seq - 1 if last and last.status != "waiting" else replica.seq
+    after = latest if after is None else min(after, latest)
+    return Run(services, found.root_id, run_id, after, services.parked.get(found.root_id, {}) | options)
+
+
 async def cancel(services: Services, root_id: str, run_id: str | None = None) -> Result | None:
     """End the session's unfinished run, or only that run if `run_id` is given. None if there was nothing to end."""
     replica = Replica(services.store, root_id)

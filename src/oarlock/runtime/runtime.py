@@ -73,6 +73,10 @@ class Runtime:
         found = await lookups.find(self._store, id, "session", "run")
         return await inbox.resume(self._services, found.root_id, checked_options(options))
 
+    async def attach(self, id: str, *, after: int | None = None, **options: Unpack[Options]) -> Run:
+        """A handle on a run wherever it is, by its id or its session's. It waits for the run's next result."""
+        return await inbox.attach(self._services, id, after, checked_options(options))
+
     async def cancel(self, id: str) -> Result | None:
         """End the run that a run, session or request id names, wherever it is. None if it had already ended."""
         found = await lookups.find(self._store, id, "session", "run", "request")

@@ -1,0 +1,192 @@
+"""`oarlock sessions`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from oarlock import ConfigError, Runtime, SessionInfo
+from oarlock.cli.command import FAILED, JsonFlag, LimitFlag, StoreFlag, execute
+from oarlock.cli.render import Printer, age, dollars
+from oarlock.cli.terminal import say, say_json
+from oarlock.protocol.codec import encode
+from oarlock.runtime.transfer import MAX_BYTES
+from oarlock.tools.threads import in_thread
+
+app = typer.Typer(help="List, copy, rewind and delete stored sessions.", no_args_is_help=True, rich_markup_mode=None)
+Id = Annotated[str, Argument(help="The session.")]
+At = Annotated[str | None, Option(metavar="RUN|N", help="Keep everything through this run or event.")]
+Before = Annotated[str | None, Option(metavar="RUN|N", help="Keep everything before this run or event.")]
+
+
+def _line(info: SessionInfo) -> str:
+    return (
+        f"{info.id}  {info.status or 'new':10} {age(info.updated_at):>4} ago  {dollars(info.cost_usd):>9}  {info.title}"
+    )
+
+
+def _made(info: SessionInfo, as_json: bool) -> int:
+    say_json(encode(info)) if as_json else say(info.id, err=False)
+    return 0
+
+
+def _points(at: str | None, before: str | None) -> dict[str, Any]:
+    given = {"at": at, "before": before}
+    return {name: int(text) if text and text.isdecimal() and len(text) < 20 else text for name, text in given.items()}
+
+
+@app.command("list")
+def list_(
+    here: Annotated[bool, Option("--here", help="Only those of this folder.")] = False,
+    limit: LimitFlag = 50,
+    after: Annotated[str | None, Option(metavar="ID", help="The page after this session.")] = None,
+    store: StoreFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the sessions, newest first."""
+
+    async def body(rt: Runtime) -> int:
+        found = await rt.sessions.list(limit=limit, after=after, cwd="." if here else None)
+        if as_json:
+            say_json(encode({"items": found}))
+            return 0
+        for info in found:
+            say(_line(info), err=False)
+        if len(found) in (0, limit):
+            say(f"For more: --after {found[-1].id}" if found else "There are no sessions.", "dim")
+        return 0
+
+    execute(store, body)
+
+
+@app.command()
+def show(id: Id, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+    """Show a session and its runs. `oarlock logs` has what was said."""
+
+    async def body(rt: Runtime) -> int:
+        info = await rt.sessions.get(id)
+        runs = [run for run in await rt.runs.list(info.root_id) if info.id in (info.root_id, run.session_id)]
+        if as_json:
+            say_json(encode({"session": info, "runs": runs}))
+            return 0
+        say(_line(info), err=False)
+        for label, value in (("Folder", info.cwd), ("Forked from", info.forked_from)):
+            say(f"{label}: {value}\n" if value else "", err=False, end="")
+        depths: dict[str | None, int] = {}
+        for run in runs:
+            depths[run.id] = depths.get(run.parent_id, 0) + 1
+            about = f"{run.status:10} from event {run.seq}  {dollars(run.cost_usd)}  {run.agent}"
+            say(f"{'  ' * depths[run.id]}{run.id}  {about}".rstrip(), err=False)
+        return 0
+
+    execute(store, body)
+
+
+@app.command()
+def rename(id: Id, title: str, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+    """Give a session a title."""
+
+    async def body(rt: Runtime) -> int:
+        info = await rt.sessions.rename(id, title)
+        say_json(encode(info)) if as_json else say(_line(info), err=False)
+        return 0
+
+    execute(store, body)
+
+
+@app.command()
+def export(
+    id: Id, file: Annotated[str, Argument(help="A new file, or - for stdout.")], store: StoreFlag = None
+) -> None:
+    """Write a session, with its subagents and attachments, as JSON lines."""
+
+    async def body(rt: Runtime) -> int:
+        data = await rt.sessions.export(id)
+        try:
+            if file == "-":
+                say_json(data.removesuffix(b"\n"))
+            else:
+                Path(file).touch(0o600, exist_ok=False)
+                Path(file).write_bytes(data)
+        except OSError as error:
+            raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
+        return 0
+
+    execute(store, body)
+
+
+@app.command("import")
+def import_(
+    file: Annotated[str, Argument(help="An export, or - for stdin.")],
+    trust: Annotated[bool, Option("--trust", help="Let it be continued, with the options that it holds.")] = False,
+    store: StoreFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add an exported session, and print its id."""
+
+    def read() -> bytes:
+        try:
+            with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:
+                return source.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
+
+    async def body(rt: Runtime) -> int:
+        return _made(await rt.sessions.import_(await in_thread(read), trust=trust, name=file), as_json)
+
+    execute(store, body)
+
+
+@app.command()
+def delete(ids: Annotated[list[str], Argument(help="The sessions.")], store: StoreFlag = None) -> None:
+    """Delete sessions for good, with their subagents and attachments."""
+
+    async def body(rt: Runtime) -> int:
+        for id in dict.fromkeys([(await rt.sessions.get(id)).id for id in ids]):
+            await rt.sessions.delete(id)
+            say(f"Deleted {id}.")
+        return 0
+
+    execute(store, body)
+
+
+@app.command()
+def fork(id: Id, at: At = None, before: Before = None, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+    """Copy a session's conversation, or its start, and print the new id."""
+
+    async def body(rt: Runtime) -> int:
+        return _made(await rt.sessions.fork(id, **_points(at, before)), as_json)
+
+    execute(store, body)
+
+
+@app.command()
+def rewind(
+    id: Id,
+    at: At = None,
+    before: Before = None,
+    files: Annotated[bool, Option("--files", help="Also undo the edits made since then.")] = False,
+    store: StoreFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Take a conversation back, by default by one run."""
+
+    async def body(rt: Runtime) -> int:
+        rewound = await rt.sessions.rewind(id, files=files, **_points(at, before))
+        Printer(as_json).show(rewound)
+        return FAILED if rewound.kept else 0
+
+    execute(store, body)
+
+
+@app.command()
+def reindex(store: StoreFlag = None) -> None:
+    """Derive the lists of sessions, runs and requests from the logs again."""
+
+    async def body(rt: Runtime) -> int:
+        say(f"Read {await rt.sessions.reindex()} logs.")
+        return 0
+
+    execute(store, body)
