@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK as a runner: create_agent(runner=openai_agents, model="gpt-5", tools=[...])."""
+"""The OpenAI Agents SDK as a runner: create_agent(runner=openai_agents, model="gpt-6.2-sol", tools=[...])."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""pydantic-ai as a runner: create_agent(runner=pydantic_ai, model="openai-chat:gpt-5", tools=[...])."""
+"""pydantic-ai as a runner: create_agent(runner=pydantic_ai, model="openai-chat:gpt-6.2-sol", tools=[...])."""
 
 from pydantic_ai import Agent, AgentRunResultEvent, PartDeltaEvent, PartStartEvent, Tool
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, TextPartDelta, UserPromptPart

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -120,6 +121,18 @@ def test_plans_questions_and_grants_are_asked_in_place(serve, project):
     for shown in (b"2. y", b"not among the options", b"Flip it.", b"general-purpose: [Bash] true"):
         assert shown in screen
     assert "] > now" in (project / "auth.py").read_text()
+
+
+def test_a_question_asked_in_place_may_be_answered_elsewhere(serve, work):
+    serve([Call("Bash", command="touch a"), Call("Bash", command="touch b"), "Done."])
+
+    with ExitStack() as others:
+
+        def elsewhere():
+            others.enter_context(started([OARLOCK, "answer", cli("pending").stdout.split()[0], "allow"]))
+
+        screen = on_a_terminal(["run", "Go"], elsewhere, "y")
+    assert b"settled elsewhere" in screen and (work / "a").exists() and (work / "b").exists()
 
 
 def test_rules_schemas_trust_and_compaction_from_the_shell(serve, work):

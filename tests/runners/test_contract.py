@@ -84,7 +84,7 @@ async def test_plain_events_in_any_order_become_a_history_that_a_provider_takes(
         tool_meta={"ls": ToolMeta("List", "read", "path")},
     )
     events = await collect(query("Go", runner=runner))
-    assert [event.text for event in of("text_delta", events)][:2] == ["D", "rraft\n\nMore."]
+    assert [event.text for event in of("text_delta", events)][:2] == ["Drraft\n\nMore.", "Aside."]
     assert of("assistant", events)[0].text == "Draft.\n\nMore."
     starts = [(event.title, event.kind, event.summary) for event in of("tool_started", events)]
     assert starts[:2] == [("List", "read", "src"), ("fs: cat", "other", "{}")]

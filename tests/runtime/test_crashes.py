@@ -118,7 +118,7 @@ async def test_a_run_that_keeps_killing_its_process_is_given_up(serve):
 
 
 async def test_a_frozen_owner_is_not_robbed_and_one_that_has_lost_its_lock_cannot_append(serve, work):
-    wait = Call("Bash", command="echo $$ > pid; until [ -e go ]; do sleep 0.01; done")
+    wait = Call("Bash", command="echo $$ > pid; sleep 100")
     serve([wait, "Taken over.", "Never."])
     with started([OARLOCK, "run", "Go", "--allowed-tools", "Bash", "--json"]) as owner:
         session_id = json.loads(owner.stdout.readline())["session_id"]
@@ -132,11 +132,10 @@ async def test_a_frozen_owner_is_not_robbed_and_one_that_has_lost_its_lock_canno
                     lock.unlink()
                 assert (await (await rt.attach(session_id)).result()).text == "Taken over."
             before = await replay(session_id)
-            (work / "go").touch()
         finally:
             owner.send_signal(signal.SIGCONT)
         assert "belongs to another process" in owner.communicate()[1]
-    assert await replay(session_id) == before
+    assert await replay(session_id) == before and not alive(pid_in(work / "pid"))
 
 
 async def test_a_process_that_waits_for_a_run_takes_it_over_when_its_owner_dies(serve):

@@ -11,7 +11,7 @@ import pytest
 
 from oarlock import Runtime, StoreError, create_agent, encode_event, fold
 from oarlock.testing import ScriptedModel
-from tests.support import finished, python, replay, started, until
+from tests.support import collect, finished, python, replay, started, until
 
 
 def database():
@@ -146,3 +146,25 @@ def test_a_forked_child_gets_a_store_of_its_own():
     """
     assert finished(python(script)).stdout.split() == ["parent", "child", "parent"]
     assert sql("SELECT count(*) FROM runs WHERE status = 'success'") == [(3,)]
+
+
+async def test_damage_is_named_and_what_it_spared_stays_readable():
+    async with Runtime("sqlite:///a.db") as rt:
+        sessions = [await rt.open(model=ScriptedModel([text]), tools=[]) for text in ("Fine.", "Bad.", "q" * 50_000)]
+        for session in sessions:
+            await session.prompt("Go")
+    fine, bad_entry, bad_page = (session.id for session in sessions)
+    with closing(sqlite3.connect("a.db")) as db, db:
+        db.execute("UPDATE events SET data = CAST('{' AS BLOB) WHERE root_id = ? AND seq = 4", (bad_entry,))
+    data = Path("a.db").read_bytes()
+    page = data.index(b"q" * 4090) // 4096 * 4096
+    Path("a.db").write_bytes(data[:page] + b"\xff" * 4096 + data[page + 4096 :])
+    async with Runtime("sqlite:///a.db") as rt:
+        before = []
+        with pytest.raises(StoreError, match=f"Entry 4 of session {bad_entry} is damaged"):
+            async for event in rt.events(bad_entry):
+                before.append(event.seq)
+        with pytest.raises(StoreError, match=r"a\.db cannot be used: .*malformed.*\.recover"):
+            await collect(rt.events(bad_page))
+        assert before == [1, 2, 3] and (await collect(rt.events(fine)))[-1].text == "Fine."
+        await rt.sessions.delete(bad_entry)

@@ -40,7 +40,7 @@ async def test_a_runner_may_make_the_file_with_a_tool_of_its_own(pointed):
     assert await check_runner(pointed(), make_file=write, only=names) == names
 
 
-@pytest.mark.parametrize(("name", "model"), [("pydantic_ai", "openai-chat:gpt-5"), ("openai_agents", "gpt-5")])
+@pytest.mark.parametrize(("name", "model"), [("pydantic_ai", "openai-chat:local"), ("openai_agents", "gpt-5")])
 async def test_the_recipes_conform_with_the_real_packages(name, model, pointed, serve, work):
     assert await check_runner(pointed(runner=recipe(name), model=model)) == [n for n in CHECKS if n != "parks"]
 

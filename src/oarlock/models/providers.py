@@ -40,7 +40,7 @@ PROVIDERS = {
         "OPENAI_BASE_URL",
         "OPENAI_API_KEY",
         "openai",
-        ("gpt-5-mini", "gpt-5.2", "gpt-5.2"),
+        ("gpt-6-luna", "gpt-6.2-sol", "gpt-6.3-astra"),
         keyless_elsewhere=True,
         searches_for=r"gpt-(?!oss)|o\d",
         search_usd=0.01,

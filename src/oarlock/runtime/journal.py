@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
+from oarlock.protocol.errors import SessionBusyError
 from oarlock.protocol.events import Event
 from oarlock.runtime.replica import Replica, Signal
 from oarlock.store.log import Appended, Entry, Watch
@@ -84,15 +85,19 @@ class Journal:
 
     def _catch_up(self) -> None:
         def read(done: asyncio.Future[list[Entry]]) -> None:
-            # A failed read is harmless: the next append brings the same entries.
-            if not done.exception():
+            if isinstance(done.exception(), SessionBusyError) and not self.lease.given_up:
+                # So that its commands are stopped now, and not when it next has something to append.
+                self.failure = self.failure or done.exception()
+                self._took([])
+            # Another failure is harmless: the next append brings the same entries.
+            elif not done.exception():
                 # Even with no entries: another user of the replica may have folded them, and woken nobody.
                 self._took(done.result())
                 if done.result():
                     self._catch_up()
 
         if not self.lease.given_up:
-            self._store.read(self.replica.root_id, self.replica.seq).add_done_callback(read)
+            self._store.read(self.replica.root_id, self.replica.seq, self.lease).add_done_callback(read)
 
     def _append(self, events: Sequence[Event], *, exact: bool = False, final: bool = False) -> asyncio.Future[bool]:
         if self.failure:

@@ -136,7 +136,7 @@ class Store:
             row = db.execute("SELECT seq, epoch, owner FROM sessions WHERE id = ?", (root_id,)).fetchone()
             seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
             if lease and (epoch, owner) != (lease.epoch, lease.owner):
-                raise SessionBusyError(f"Session {root_id} now belongs to another process.")
+                raise _lost(root_id)
             entries = [] if after in (None, seq) else _read(db, root_id, after or 0, seq)
             if exact and entries:
                 return Appended(entries, False)
@@ -171,9 +171,16 @@ class Store:
         )
         return 0, lease.epoch, lease.owner
 
-    def read(self, root_id: str, after: int) -> asyncio.Future[list[Entry]]:
-        """Up to PAGE entries."""
-        return self.db.run(lambda db: _read(db, root_id, after, after + PAGE))
+    def read(self, root_id: str, after: int, lease: Lease | None = None) -> asyncio.Future[list[Entry]]:
+        """Up to PAGE entries. With a `lease`, only if nobody has claimed the log since."""
+
+        def work(db: sqlite3.Connection) -> list[Entry]:
+            later = "SELECT 1 FROM sessions WHERE id = ? AND epoch > ?"
+            if lease and db.execute(later, (root_id, lease.epoch)).fetchone():
+                raise _lost(root_id)
+            return _read(db, root_id, after, after + PAGE)
+
+        return self.db.run(work)
 
     async def blob(self, digest: str) -> bytes:
         row = await self.db.run(lambda db: db.execute("SELECT data FROM blobs WHERE digest = ?", (digest,)).fetchone())
@@ -210,6 +217,10 @@ class Store:
                 if row and any(watch.seq != row[0] for watch in watches):
                     self._hint(root_id, row[0], None)
         return bool(self._held or self._watches)
+
+
+def _lost(root_id: str) -> SessionBusyError:
+    return SessionBusyError(f"Session {root_id} now belongs to another process.")
 
 
 def decoded(root_id: str, entry: Entry) -> Event:

@@ -142,7 +142,12 @@ async def _reports_failure(trial: _Trial) -> None:
 async def _can_be_cancelled(trial: _Trial) -> None:
     async with trial.session() as session:
         run = await session.send("kit:stall")
-        await trial.stalled.wait()
+        waits = [asyncio.ensure_future(trial.stalled.wait()), asyncio.ensure_future(run.result())]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        for task in waits:
+            task.cancel()
+        ended = await asyncio.gather(*waits, return_exceptions=True)
+        _expect(trial.stalled.is_set(), f"the run ended before it called the model: {ended[1]}")
         await session.interrupt()
         _expect((await run.result()).status == "cancelled", "an interrupted run must end as cancelled")
         await _ended(session, "kit:again")

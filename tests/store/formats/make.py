@@ -1,0 +1,97 @@
+"""Writes the current format's fixture: `python -m tests.store.formats.make`. One that exists is left alone."""
+
+import asyncio
+import json
+import os
+import sqlite3
+import tempfile
+from pathlib import Path
+
+from oarlock import Attachment, Runtime, runner_from_stream
+from oarlock.runners import plain
+from oarlock.store.migrations import MIGRATIONS
+from oarlock.testing import Call, Fail, ModelServer, Stall, Turn
+from tests.runtime.test_session import PNG
+from tests.support import until
+
+#: The sessions log it, so it is the same on every machine.
+FOLDER = Path("/tmp/oarlock-fixture")
+SCRIPT = [
+    Fail(529, after_text="Half", headers={"retry-after": "0"}),
+    Turn("Écrivons.", "Hm.", [Call("Write", file_path="a.txt", content="one"), Call("Bash", command="seq 1000")]),
+    Call("Agent", prompt="Help"),
+    *(
+        "Helped.",
+        "Written.",
+        "A summary.",
+        Call("Edit", file_path="a.txt", old_string="one", new_string="two"),
+        "Edited.",
+    ),
+    *(Stall("Cut "), Call("Agent", prompt="Ask")),
+    Call("AskUserQuestion", questions=[{"question": "Where?", "options": ["here", "there"], "default": "here"}]),
+]
+
+
+@runner_from_stream
+async def other(ctx):
+    yield plain.Session("token")
+    yield "From another runner."
+
+
+async def fill(store, server):
+    async with Runtime(store, host_id="fixture") as rt, Runtime(store, host_id="fixture") as second:
+        rules = {"allow": ["Bash(seq:*)"], "deny": ["Read(.env)"]}
+        agent = await rt.open(cwd=FOLDER, permissions=rules, model="claude-sonnet-5-5")
+        waiting = await agent.prompt("Write", attachments=[Attachment("dot.png", "image/png", PNG)])
+        await (await agent.answer(waiting.pending[0].id, "allow_session")).result()
+        await agent.compact()
+        await agent.prompt("Edit")
+        await agent.rewind(files=True)
+        await rt.sessions.rename(agent.id, "Everything")
+        await agent.send("Stall")
+        await until(lambda: len(server.requests) == 9)
+        await agent.steer("Never seen")
+        await second.cancel(agent.id)
+        fork = await agent.fork()
+        await fork.prompt("Ask")
+        await fork.send("Queued")
+        async with Runtime("memory") as elsewhere:
+            result = await (await elsewhere.open(runner=other, cwd=FOLDER)).prompt("Hello")
+            await rt.sessions.import_(await elsewhere.sessions.export(result.session_id))
+        return {
+            info.id: [info.title, info.status, [m.text for m in await (await rt.open(resume=info.id)).messages()]]
+            for info in await rt.sessions.list()
+        }
+
+
+def literal(value):
+    if not isinstance(value, bytes | str):
+        return "NULL" if value is None else repr(value)
+    if isinstance(value, bytes) and not value.startswith(b"{"):
+        return f"X'{value.hex()}'"
+    text = "'" + (value if isinstance(value, str) else value.decode()).replace("'", "''") + "'"
+    return text if isinstance(value, str) else f"CAST({text} AS BLOB)"
+
+
+def dump(db):
+    for name in ("application_id", "user_version"):
+        yield f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};"
+    for kind, name, sql in db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall():
+        yield f"{sql};"
+        for row in db.execute(f"SELECT * FROM {name}") if kind == "table" else ():
+            yield f"INSERT INTO {name} VALUES ({', '.join(map(literal, row))});"
+
+
+if __name__ == "__main__":
+    stem = Path(__file__).with_name(str(len(MIGRATIONS)))
+    if stem.with_suffix(".sql").exists():
+        raise SystemExit(f"Format {stem.name} has its fixture, which every later version must open as it is.")
+    FOLDER.mkdir()
+    with tempfile.TemporaryDirectory() as home, ModelServer(SCRIPT) as server:
+        os.environ.clear()
+        os.environ.update(server.env, HOME=home, PATH="/usr/bin:/bin")
+        expected = asyncio.run(fill(f"sqlite:///{home}/a.db", server))
+        stem.with_suffix(".sql").write_text("\n".join(dump(sqlite3.connect(f"{home}/a.db"))) + "\n")
+        stem.with_suffix(".json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n")
+    (FOLDER / "a.txt").unlink()
+    FOLDER.rmdir()

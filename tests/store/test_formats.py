@@ -1,0 +1,50 @@
+"""A database of each format, kept as SQL, opens whole."""
+
+import base64
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from oarlock import Runtime, encode_event
+from oarlock.store.migrations import MIGRATIONS
+from tests.runtime.test_session import PNG
+from tests.support import collect, results_sent
+
+FORMATS = Path(__file__).with_name("formats")
+
+
+def includes(new, old):
+    """A later version may add fields."""
+    if isinstance(old, dict):
+        return all(key in new and includes(new[key], part) for key, part in old.items())
+    return len(new) == len(old) and all(map(includes, new, old)) if isinstance(old, list) else new == old
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+async def test_it_opens_whole_and_its_parked_run_goes_on(version, serve):
+    with closing(sqlite3.connect("old.db")) as db:
+        db.executescript(f"PRAGMA synchronous = OFF; {(FORMATS / f'{version}.sql').read_text()}")
+        stored = db.execute("SELECT root_id, data FROM events ORDER BY seq").fetchall()
+    expected, kinds = json.loads((FORMATS / f"{version}.json").read_text()), set()
+    server = serve(["Asked.", "Done."])
+    async with Runtime("sqlite:///old.db") as rt:
+        listed = await rt.sessions.list()
+        assert [info.id for info in listed] == list(expected)
+        for info in listed:
+            messages = await (await rt.open(resume=info.id)).messages()
+            assert [info.title, info.status, [message.text for message in messages]] == expected[info.id]
+            events = await collect(rt.events(info.id))
+            old = [json.loads(data) for id, data in stored if id == info.id]
+            assert includes([json.loads(encode_event(event)) for event in events], old)
+            kinds |= {event.type for event in events}
+        assert "unknown" not in kinds and len(kinds) >= 27
+        await rt.sessions.reindex()
+        assert await rt.sessions.list() == listed
+
+        (request,) = await rt.pending()
+        assert (await (await rt.answer(request.id, "there", cwd=".")).result()).text == "Done."
+        assert results_sent(server.requests[0])[0].text == "Where?\nAnswer: there"
+        assert base64.b64encode(PNG) in await rt.sessions.export(listed[-1].id)
