@@ -5,6 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from oarlock.runners.installed.catalog import CATALOG, override_variable
+
 KEPT = ("PATH", "LANG", "TMPDIR", "PYTEST_CURRENT_TEST")
 
 
@@ -19,6 +21,9 @@ def work(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("OARLOCK_HOME", str(tmp_path / "data"))
     # Shared, so that the price list is loaded once and not by every test.
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    # So that no test can start an agent that this machine happens to have.
+    for name in CATALOG:
+        monkeypatch.setenv(override_variable(name), str(tmp_path / "absent"))
     monkeypatch.chdir(tmp_path / "work")
     return (tmp_path / "work").resolve()
 

@@ -37,6 +37,7 @@ CASES = {
     "can_use_tool": ([[FIX, Call("Write", file_path="a.md", content="")], last], ["Only Markdown", "Created a.md"]),
     "hooks": (["Too early.", FIX, "Green."], ["edited auth.py\nGreen.\n"]),
     "structured_output": (['{"faults": [{"path": "auth.py", "line": 3, "why": "reversed"}]}'], ["auth.py:3 reversed"]),
+    "sessions": (lambda request: first(request)[18:].partition(".")[0], ["Petrel\nTern\nPetrel\n"]),
     "resume": (["Noted.", first], ["My boat is called Petrel.\n"]),
 }
 

@@ -40,6 +40,7 @@ from oarlock.runners import (
     runner_from_stream,
 )
 from oarlock.runners.hooks import Hook, HookInput
+from oarlock.runners.installed.discovery import Report, RunnerInfo
 from oarlock.runtime.default import create_agent, query, run_sync
 from oarlock.runtime.options import Options
 from oarlock.runtime.run import Run
@@ -81,6 +82,7 @@ __all__ = [
     "Permissions",
     "Question",
     "Reply",
+    "Report",
     "Request",
     "RequestClosedError",
     "Result",
@@ -90,6 +92,7 @@ __all__ = [
     "RunInfo",
     "Runner",
     "RunnerError",
+    "RunnerInfo",
     "Runtime",
     "Sandbox",
     "Session",

@@ -35,6 +35,7 @@ def read(path):
         (["echo:*"], "echo `whoami`", "asks"),
         (["echo:*"], "echo '$(whoami)'", "runs"),
         (["echo:*"], 'echo "unclosed', "asks"),
+        (["echo:*"], "echo $A/$B/$C a$B/$C/d", "runs"),
         (["echo:*"], "echo a > file", "asks"),
         (["echo:*"], "echo a 2>&1 >/dev/null", "runs"),
         (["cat:*"], "cat < /etc/hostname", "asks"),

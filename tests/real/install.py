@@ -12,6 +12,7 @@ LLAMA = ROOT / f"llama.cpp-{LLAMA_BUILD}"
 LLAMA_SERVER = LLAMA / "bin" / "llama-server"
 BUBBLEWRAP = ROOT / "bubblewrap"
 MCP_SERVERS = ROOT / "mcp-servers"
+AGENTS = ROOT / "agents"
 MODEL_REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MODEL = ROOT / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
 
@@ -56,6 +57,7 @@ COMPONENTS = {
     MODEL: install_model,
     ROOT / "ripgrep": conda("ripgrep=15.2.0"),
     BUBBLEWRAP: conda("bubblewrap=0.11.1"),
+    AGENTS: npm("@openai/codex@0.177.3", "opencode-ai@1.19.5"),
     MCP_SERVERS: npm(*(f"@modelcontextprotocol/server-{name}@2026.8.31" for name in ("filesystem", "everything"))),
 }
 

@@ -1,4 +1,4 @@
-"""What a user's config.toml can say about models and web search."""
+"""What a user's config.toml can say about models, web search and ACP agents."""
 
 from typing import Annotated, Literal
 
@@ -33,11 +33,19 @@ class SearchConfig(Struct, frozen=True, forbid_unknown_fields=True):
     brave_url: Annotated[str, Meta(pattern="^https?://")] | None = None
 
 
+class AcpCommand(Struct, frozen=True, forbid_unknown_fields=True):
+    command: Annotated[str, Meta(min_length=1)]
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+
+
 class ModelsConfig(Struct, frozen=True, forbid_unknown_fields=True):
     tiers: dict[Tier, str] = {}
     #: By `provider:id`.
     models: dict[str, ModelConfig] = {}
     search: SearchConfig = SearchConfig()
+    #: By the name that `runner` takes.
+    acp: dict[str, AcpCommand] = {}
     #: Seconds of silence before an attempt is given up. A local server can take minutes over a long prompt.
     idle_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 300.0
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 4

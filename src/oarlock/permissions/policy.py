@@ -96,9 +96,10 @@ class Policy:
                 return Ruling(Ask("It changes git's, an agent's or Oarlock's own files."))
         if suspicion := self._suspicion(call, "ask"):
             return Ruling(Ask(suspicion))
-        if opinion or (objection := self._objection(call, granted)) is None:
-            return Ruling(Allow())
-        return Ruling(Ask(objection), self._grant(call))
+        for part in () if opinion else _each(call):
+            if (objection := self._objection(part, granted)) is not None:
+                return Ruling(Ask(objection), self._grant(part))
+        return Ruling(Allow())
 
     def _objection(self, call: Call, granted: Collection[str]) -> str | None:
         """Why a call does not run unasked, which may go without saying."""
@@ -124,7 +125,7 @@ class Policy:
 
     def _parts(self, call: Call) -> Iterator[Call]:
         """The call, and for a shell line each file that it is known to read or write."""
-        yield call
+        yield from _each(call)
         if call.access.kind == "execute":
             from oarlock.permissions.lines import files_of
 
@@ -177,3 +178,7 @@ class Policy:
 
 def _paths(access: Access) -> tuple[str, ...]:
     return tuple(filter(None, (access.target, access.place)))
+
+
+def _each(call: Call) -> list[Call]:
+    return [call, *(call._replace(access=access) for access in call.access.also)]

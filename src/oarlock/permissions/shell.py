@@ -169,10 +169,13 @@ class _Reader:
 
     def command(self, node: Node, depth: int) -> None:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        words = {part.id: _literal(part) for part in parts}
         for before, after in pairwise(node.children):
             gap = (node.text or b"")[before.end_byte - node.start_byte : after.start_byte - node.start_byte]
             glued = not gap and before in parts and after in parts
-            if glued or gap.replace(b"\\\n", b"").strip(b" \t"):
+            if glued and before != parts[0] and None in (words[before.id], words[after.id]):
+                words[before.id] = words[after.id] = None  # The parser splits $a/$b/$c, which is unknown anyway.
+            elif glued or gap.replace(b"\\\n", b"").strip(b" \t"):
                 self.doubt("the parser cannot tell where its words end")
         if parts and _source(parts[0]) in _KEYWORDS:
             self.doubt("it cannot be parsed")
@@ -182,7 +185,7 @@ class _Reader:
                 value = child.child_by_field_name("value")
                 literal = _literal(value) if value else ""
                 environment.append(None if literal is None else f"{_source(child.children[0])}={literal}")
-        self.line.commands.append(self.wrapped(tuple(map(_literal, parts)), tuple(environment), depth))
+        self.line.commands.append(self.wrapped(tuple(words.values()), tuple(environment), depth))
 
     def wrapped(self, words: Words, environment: Words, depth: int) -> Command:
         if depth > MAX_DEPTH or (words and words[0] in (None, *_KEYWORDS)):

@@ -17,3 +17,5 @@ class Access(Struct, frozen=True):
     read_only: bool = False
     #: For a file, the absolute path as it was asked for, links and all. For a shell line, the folder it starts in.
     place: str | None = None
+    #: The other files, where one call is about several.
+    also: tuple["Access", ...] = ()

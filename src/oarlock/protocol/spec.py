@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 PermissionMode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Auth = Literal["api", "subscription", "inherit"]
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 
@@ -56,6 +57,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
     model: str | None = None
     fallback_model: str | None = None
     base_url: str | None = None
+    auth: Auth | None = None
     effort: Effort | None = None
     max_tokens: Count | None = None
     context_window: Annotated[int, Meta(ge=1000)] | None = None

@@ -18,6 +18,7 @@ from oarlock.runners.hooks import HookEvent, HookInput, Hooks
 from oarlock.runners.output import OutputType
 from oarlock.runners.recorder import Recorder
 from oarlock.tools.contract import Attachment, Tool
+from oarlock.tools.mcp.config import Server
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -27,6 +28,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     options: Sequence[str] = ()
     #: Every call goes through the gate, so rules, modes, `can_use_tool` and PreToolUse hooks hold.
     permissions: bool = False
+    #: The calls that it chooses to ask about go through the gate, so they can be allowed, but nothing can be ruled out.
+    asks: bool = False
     #: Every call is also run through `gate_tool` or `call_tool`, so PostToolUse hooks hold.
     runs_tools: bool = False
     #: The names of tools of its own, so that rules and matchers may name them.
@@ -59,6 +62,8 @@ class Agent:
     spare_tools: Mapping[str, Tool]
     #: Whether `allowed_tools` and `disallowed_tools` let a tool of this name be used.
     offers: Callable[[str], bool]
+    #: For a runner that starts the MCP servers by itself.
+    servers: tuple[Server, ...]
     #: The project's, by file.
     instructions: Mapping[str, str]
     output: OutputType | None
@@ -68,6 +73,13 @@ class Agent:
     confine: Callable[[list[str]], list[str]]
     env: Mapping[str, str]
     secrets: tuple[str, ...]
+
+
+class Closable(Protocol):
+    def close_soon(self) -> None:
+        """Any thread may call this."""
+
+    async def closed(self) -> None: ...
 
 
 class RunContext(Protocol):
@@ -80,6 +92,8 @@ class RunContext(Protocol):
     #: The transcript at the top of the run tree.
     root: Transcript
     jobs: dict[str, Any]
+    #: What lasts until the session's handle is closed, such as an agent's process.
+    kept: dict[str, "Closable"]
     #: The text and files that this turn is to answer, and the conversation before them.
     message: str
     attachments: tuple[FileBlock, ...]
@@ -132,6 +146,11 @@ class RunContext(Protocol):
 
     async def run_child(self, call_id: str, name: str, prompt: str) -> Result | None:
         """Start a subagent for a call, or go on with the one that it has. None means that it waits for a person."""
+
+    async def begin_child(self, call_id: str, name: str, prompt: str) -> "RunContext":
+        """A context in which to log a subagent that the runner drives by itself."""
+
+    async def end_child(self, child: "RunContext", status: Status) -> None: ...
 
 
 class Emit(Protocol):

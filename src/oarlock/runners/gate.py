@@ -133,9 +133,10 @@ def new_request(ctx: RunContext, **fields: Any) -> Request:
 
 def request_for(ctx: RunContext, call_id: str, name: str, verdict: Verdict, diff: str | None) -> Request:
     target = verdict.access.target
+    targets = ", ".join(filter(None, [target, *(access.target for access in verdict.access.also)]))
     return new_request(
         ctx,
-        question=f"Allow {name}: {target or encode(verdict.input).decode()}",
+        question=f"Allow {name}: {targets or encode(verdict.input).decode()}",
         detail=verdict.decision.reason if isinstance(verdict.decision, Ask) else "",
         call_id=call_id,
         tool=name,

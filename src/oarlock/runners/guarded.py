@@ -38,9 +38,11 @@ def as_text(value: Any) -> str:
     return clipped(value if isinstance(value, str) else encode(as_json(value)).decode(), MAX_RESULT_CHARS)
 
 
-async def ask_question(ctx: RunContext, question: Question) -> Answer:
-    """Put a question to a person. Raises ToolError where there is nobody to ask."""
-    return await _answer(ctx, RequestOpened(request_to_ask(ctx, question)))
+async def ask_question(ctx: RunContext, question: Question, *, call_id: str = "") -> Answer:
+    """Put a question to a person, for that call if one asks it. Raises ToolError where there is nobody to ask."""
+    state = ctx.recorder.find(call_id) if call_id else None
+    about = (state.call.id, state.call.name) if state else ()
+    return await _answer(ctx, RequestOpened(request_to_ask(ctx, question, *about)))
 
 
 async def request_tool_permission(

@@ -1,6 +1,6 @@
 """What a stream runner yields. A dict with the same `type` and fields will do, and a str is a text delta."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -35,6 +35,7 @@ class ToolResult(_Plain, frozen=True, tag="tool_result"):
     id: str
     output: Any = ""
     is_error: bool = False
+    diff: str | None = None
 
 
 class Session(_Plain, frozen=True, tag="session"):
@@ -53,10 +54,16 @@ class Usage(_Plain, frozen=True, tag="usage"):
     cost_usd: float | None = None
 
 
+class Stopped(_Plain, frozen=True, tag="stopped"):
+    """The run is to end with this status."""
+
+    status: Literal["refused", "max_turns", "max_budget"]
+
+
 class Error(_Plain, frozen=True, tag="error"):
     """Ends the run with status `error`."""
 
     message: str
 
 
-Plain = TextDelta | TextBlock | ThinkingDelta | ToolCall | ToolResult | Session | Usage | Error
+Plain = TextDelta | TextBlock | ThinkingDelta | ToolCall | ToolResult | Session | Usage | Stopped | Error

@@ -116,6 +116,6 @@ class Recorder:
         self._settled.add(state.call.id)
         return first
 
-    async def settle(self, state: CallState, text: str, is_error: bool) -> None:
+    async def settle(self, state: CallState, text: str, is_error: bool, diff: str | None = None) -> None:
         if self.claim_result(state):
-            await self._ctx.emit(ToolResult(state.call.id, state.call.name, text, is_error))
+            await self._ctx.emit(ToolResult(state.call.id, state.call.name, text, is_error, diff=diff))

@@ -53,13 +53,14 @@ async def _drain(ctx: RunContext, items: Any) -> TurnResult:
     if not inspect.isasyncgen(items):
         getattr(items, "close", list)()
         raise RunnerError("runner_from_stream takes an async generator function: `async def` with `yield`.")
-    priced = False
+    priced, ending = False, TurnResult()
     try:
         async with aclosing(items):
             async for item in items:
                 async with ctx.recorder.handling():
-                    await _record(ctx, event := _read(item))
+                    await record(ctx, event := _read(item))
                 priced |= isinstance(event, plain.Usage)
+                ending = TurnResult(event.status) if isinstance(event, plain.Stopped) else ending
         await ctx.recorder.flush()
     except Exception:
         with suppress(OarlockError):
@@ -69,7 +70,7 @@ async def _drain(ctx: RunContext, items: Any) -> TurnResult:
         if not priced:
             with suppress(OarlockError):
                 await ctx.emit(Spent("turn", ctx.agent.model.name, Usage(), None))
-    return TurnResult()
+    return ending
 
 
 def _read(item: Any) -> plain.Plain:
@@ -84,7 +85,7 @@ def _read(item: Any) -> plain.Plain:
         raise RunnerError(f"The stream yielded {item!r:.200}, which is not a plain event: {error}.") from None
 
 
-async def _record(ctx: RunContext, event: plain.Plain) -> None:
+async def record(ctx: RunContext, event: plain.Plain) -> None:
     recorder = ctx.recorder
     match event:
         case plain.TextDelta(text):
@@ -95,14 +96,15 @@ async def _record(ctx: RunContext, event: plain.Plain) -> None:
             await recorder.think(text)
         case plain.ToolCall(id, name, input):
             state = await recorder.call("stream", id, name, as_json(input))
-            if not ctx.agent.capabilities.permissions and state.request is None and state.result is None:
+            can = ctx.agent.capabilities
+            if not (can.permissions or can.asks) and state.request is None and state.result is None:
                 await recorder.start(state, state.call.input)
-        case plain.ToolResult(id, output, is_error):
+        case plain.ToolResult(id, output, is_error, diff):
             if (found := recorder.find(id)) is None:
                 raise RunnerError(f"The stream yielded a result for {id!r:.100}, but no call with that id.")
             if found.result is None and not is_error:
                 await recorder.start(found, found.call.input)
-            await recorder.settle(found, as_text(output), is_error)
+            await recorder.settle(found, as_text(output), is_error, diff)
         case plain.Session(token) if token != ctx.resume_token:
             await ctx.emit(TokenSet(token))
         case plain.Usage():

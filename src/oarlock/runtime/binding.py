@@ -56,7 +56,7 @@ class Binding:
         runner = services.runners.choose(given.get("runner"), None if "runner" in given else logged.spec.runner)
         self._services, self._can = services, capabilities_of(runner)
         setup = merged(services, logged, given, mid_run=mid_run, our_models=self._can.models)
-        if runner is not native:
+        if runner is not native or setup.spec.auth:
             check_honoured(self._can, setup, given)
         spec, registry = setup.spec, services.tools
         self._models, self._book = Models(services, spec, given, ours=self._can.models), Rulebook(setup)
@@ -107,6 +107,7 @@ class Binding:
             tools=tools,
             spare_tools={} if self._can.tools or not self._can.models else spare,
             offers=self._book.offers,
+            servers=() if "tools" in self._can.options else tuple(self._wanted_servers()),
             instructions={str(path): text for path, text in project.instructions.items() if text} if project else {},
             output=given.get("output_type") or (OutputType(spec.output_schema) if spec.output_schema else None),
             policy=policy,
@@ -133,7 +134,9 @@ class Binding:
                 raise ConfigError(
                     f"Two tools are named {found.name!r}. Leave one out, or rename it with @tool(name=...)."
                 )
-        return tools | {"Agent": builtin.Agent()} if spec.agents and "Agent" not in tools else tools
+        return (
+            tools | {"Agent": builtin.Agent()} if spec.agents and self._can.models and "Agent" not in tools else tools
+        )
 
     def _settings(self, setup: Setup) -> "Project":
         from oarlock.project import files, trust
@@ -176,7 +179,7 @@ class Binding:
             for rule in only or () if own else ():
                 if rule.tool in self._known() and not self._book.offers(rule.tool):
                     raise rule.error("a subagent cannot have a tool that allowed_tools or disallowed_tools rules out")
-                if rule.tool in builtin.BUILTINS and rule.tool not in self._candidates:
+                if rule.tool in builtin.BUILTINS and rule.tool not in (*self._candidates, *self._can.tools):
                     raise rule.error("a subagent cannot have a built-in tool that `tools` leaves out")
             model = agent.model or definition.model
             inherits = model in (None, "inherit")
@@ -231,6 +234,9 @@ class Binding:
         hidden = (str(self._services.home), *self._services.database_files)
         return Confinement(sandbox_program(os.environ), writable, hidden, sandbox.network)
 
+    def _wanted_servers(self) -> list[Server]:
+        return [server for server in self._servers if self._book.may_offer_from(server.name)]
+
     def _known(self) -> list[str]:
         return [*self._candidates, *self.private, *self._can.tools, *self._services.tools.names()]
 
@@ -249,7 +255,7 @@ class Binding:
 
     async def connect(self, resources: Resources) -> list[str]:
         """Start the MCP servers side by side, and add their tools to the agent. Returns notices."""
-        agent, servers = self.agent, [server for server in self._servers if self._book.may_offer_from(server.name)]
+        agent, servers = self.agent, [server for server in self._wanted_servers() if server not in self.agent.servers]
         if not (resources.connections or servers):
             return []
         from oarlock.tools.mcp.tools import server_tools

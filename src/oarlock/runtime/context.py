@@ -10,17 +10,17 @@ from typing import Any
 
 from oarlock.protocol.content import FileBlock, Message, files_in, text_of
 from oarlock.protocol.errors import RunnerError
-from oarlock.protocol.events import Delta, Event, Result, ToolOutput, UserMessage
+from oarlock.protocol.events import Delta, Event, Result, Status, ToolOutput, UserMessage
 from oarlock.protocol.fold import Transcript
 from oarlock.runners.coalescer import Coalescer
-from oarlock.runners.contract import Agent
+from oarlock.runners.contract import Agent, RunContext
 from oarlock.runners.hooks import HookEvent, HookInput
 from oarlock.runners.native import prompts
 from oarlock.runners.native.invocation import offered
 from oarlock.runners.recorder import Recorder
 from oarlock.runtime.binding import Binding
 from oarlock.runtime.emitted import Emitted
-from oarlock.runtime.endings import addressed
+from oarlock.runtime.endings import addressed, ending, result_of
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.replica import Signal
 from oarlock.runtime.resources import Resources
@@ -37,8 +37,8 @@ class Tree:
     #: How many children were started, or are about to be.
     children: int = 0
     cancelled: asyncio.Event = field(default_factory=asyncio.Event)
-    #: The calls and requests for which a runner waits in place, and word that this set has changed.
-    waiting: set[str] = field(default_factory=set)
+    #: The calls and requests for which a runner waits in place, and word that they have changed.
+    waiting: list[str] = field(default_factory=list)
     stirred: Signal = field(default_factory=Signal)
 
 
@@ -53,7 +53,7 @@ class Context:
         self.tree, self.agent, self.transcript = tree, agent, log
         self.session_id, self.run_id = log.session_id, log.run.id
         self.root = tree.journal.replica.transcript
-        self.jobs = tree.resources.jobs
+        self.jobs, self.kept = tree.resources.jobs, tree.resources.kept
         self._journal = tree.journal
         self._loop = asyncio.get_running_loop()
         self._deltas = Coalescer(self._add)
@@ -99,13 +99,13 @@ class Context:
 
     async def wait_for_answer(self, waiter: str, seen: int) -> None:
         tree, run = self.tree, self.root.run
-        tree.waiting.add(waiter)
+        tree.waiting.append(waiter)
         tree.stirred.fire()
         try:
             while not (self.cancelled.is_set() or self._over) and (len(run.answers) <= seen or run.result):
                 await self.changed()
         finally:
-            tree.waiting.discard(waiter)
+            tree.waiting.remove(waiter)
             tree.stirred.fire()
         if self.cancelled.is_set() or self._over:
             raise asyncio.CancelledError
@@ -134,6 +134,17 @@ class Context:
         from oarlock.runtime.subagents import run_child
 
         return await run_child(self, call_id, name, prompt)
+
+    async def begin_child(self, call_id: str, name: str, prompt: str) -> "Context":
+        from oarlock.runtime.subagents import begin_child
+
+        return await begin_child(self, call_id, name, prompt)
+
+    async def end_child(self, child: RunContext, status: Status) -> None:
+        assert isinstance(child, Context)
+        child.close()
+        log = child.transcript
+        await self._journal.conclude(lambda: ending(log, result_of(log, status)), give_up=False)
 
     def show(self, call_id: str, text: str) -> None:
         delta = ToolOutput(call_id, text)
@@ -164,7 +175,7 @@ class Context:
 
     @property
     def _over(self) -> bool:
-        return self._closed or self._journal.closed
+        return self._closed or self._journal.closed or not self.transcript.run.unfinished
 
     def _push(self, delta: Delta) -> None:
         if delta.text and not self._over:

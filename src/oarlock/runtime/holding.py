@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from oarlock.protocol.events import RunResumed
+from oarlock.protocol.fold import Transcript
 from oarlock.runtime.context import Tree
 from oarlock.runtime.endings import addressed, result_of
 
@@ -18,9 +19,11 @@ async def watch(host: "Host", tree: Tree, runner: asyncio.Task[Any]) -> bool:
     """Returns when the runner has; or False, once it has been silent for too long."""
     journal, log = tree.journal, tree.journal.replica.transcript
 
-    def running() -> bool:
-        started = (id for id, state in log.calls.items() if state.started is not None and state.result is None)
-        return not tree.waiting.issuperset(started)
+    def running(own: Transcript = log) -> bool:
+        """A subagent's call is not running while all that its subagent does is wait."""
+        started = (id for id, state in own.calls.items() if state.started is not None and state.result is None)
+        busy = (own.children.get(id) for id in started if id not in tree.waiting)
+        return any(child is None or not child.open_requests or running(child) for child in busy)
 
     while not runner.done() and not journal.failure:
         seq, result = log.seq, log.run.result

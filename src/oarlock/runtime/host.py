@@ -275,7 +275,7 @@ class Host:
         events += [Notice(text) for text in dict.fromkeys(binding.notices) if text not in log.noticed]
         if new:
             about = HookInput(event="SessionStart", session_id=root_id, run_id=self.run_id, cwd=agent.setup.cwd)
-            trigger = ("new" if fresh else "resume") if new.first else None
+            trigger = ("resume" if log.messages else "new") if new.first else None
             events += await opening(new.prompt, files, agent.hooks, about, trigger, self.journal.blobs)
         events = stamped(events, root_id, self.run_id)
         for cut_off in () if new else _cut_off(log):

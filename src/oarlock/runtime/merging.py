@@ -27,7 +27,7 @@ def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_ru
             raise ConfigError(f"This run began on the runner {setup.spec.runner}, and cannot go on with {runner}.")
         # A model's name means something else to each runner.
         needs = {key: names for key, names in setup.needs.items() if key not in ("model", *CREDENTIALS)}
-        setup = replace(setup, spec=replace(setup.spec, model=None, base_url=None), needs=needs)
+        setup = replace(setup, spec=replace(setup.spec, model=None, base_url=None, auth=None), needs=needs)
     if isinstance(name := given.get("model"), str) and our_models:
         setup = _for_provider(setup, canonical_name(name, os.environ, services.config)[0])
     require(services, setup, given, mid_run=mid_run)

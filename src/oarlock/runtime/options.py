@@ -11,7 +11,7 @@ import msgspec
 from oarlock.models.contract import Model
 from oarlock.permissions.decisions import CanUseTool
 from oarlock.protocol.errors import ConfigError
-from oarlock.protocol.spec import AgentSpec, Effort, PermissionMode, Permissions, Sandbox, Subagent
+from oarlock.protocol.spec import AgentSpec, Auth, Effort, PermissionMode, Permissions, Sandbox, Subagent
 from oarlock.runners.contract import Runner
 from oarlock.runners.hooks import Hook, HookEvent, HookLike
 from oarlock.runners.output import OutputType
@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     api_key: str | None
     base_url: str | None
     headers: Mapping[str, str] | None
+    auth: Auth | None
     effort: Effort | None
     max_tokens: int | None
     context_window: int | None
@@ -66,7 +67,7 @@ class GivenAgent(NamedTuple):
     model: Model | None = None
 
 
-_CHOICES = {"permission_mode": get_args(PermissionMode), "effort": get_args(Effort)}
+_CHOICES = {"permission_mode": get_args(PermissionMode), "effort": get_args(Effort), "auth": get_args(Auth)}
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(AgentSpec)} | {"trust_project": bool}
 
 

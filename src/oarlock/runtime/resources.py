@@ -1,10 +1,11 @@
-"""What a session keeps running between its runs: MCP servers and background commands."""
+"""What a session keeps running between its runs: MCP servers, background commands and an installed agent."""
 
 import asyncio
 import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock.runners.contract import Closable
 from oarlock.tools.mcp.config import Server
 from oarlock.tools.threads import HOLD_SECONDS, in_thread
 
@@ -16,6 +17,7 @@ class Resources:
     def __init__(self) -> None:
         self.holders = 0
         self.jobs: dict[str, Any] = {}
+        self.kept: dict[str, Closable] = {}
         self.connections: dict[str, Connection] = {}
         self._retired: list[Connection] = []
 
@@ -33,11 +35,13 @@ class Resources:
         """Any thread may call this."""
         for job in self.jobs.values():
             job.ask_to_stop()
-        for connection in self.connections.values():
+        for connection in (*self.connections.values(), *self.kept.values()):
             connection.close_soon()
 
     async def closed(self) -> None:
-        waits = [connection.closed() for connection in (*self.connections.values(), *self._retired)]
+        waits = [
+            connection.closed() for connection in (*self.connections.values(), *self._retired, *self.kept.values())
+        ]
         waits += [in_thread(job.wait, HOLD_SECONDS) for job in self.jobs.values() if job.ending is None]
         if waits:
             await asyncio.gather(*waits)

@@ -1,12 +1,19 @@
 """The runners that a runtime knows by name, and the check that one can honour a session's options."""
 
-from collections.abc import Mapping
+import asyncio
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
+from oarlock.models.config import ModelsConfig
 from oarlock.protocol.errors import ConfigError, MissingCodeError
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.callbacks import describe
 from oarlock.runners.contract import Capabilities, Runner
+from oarlock.runners.installed.catalog import known_agents
+from oarlock.runners.installed.discovery import Report, RunnerInfo, locate, probed
 from oarlock.runners.native.loop import native
 from oarlock.runtime.options import Options, suggestion
 
@@ -15,7 +22,7 @@ if TYPE_CHECKING:
 
 ENTRY_POINTS = "oarlock.runners"
 NATIVE = Capabilities(
-    options=tuple(Options.__annotations__),
+    options=tuple(name for name in Options.__annotations__ if name != "auth"),
     permissions=True,
     runs_tools=True,
     models=True,
@@ -48,7 +55,8 @@ def capabilities_of(runner: Runner) -> Capabilities:
 
 
 class RunnerRegistry:
-    def __init__(self) -> None:
+    def __init__(self, config: Callable[[], ModelsConfig]) -> None:
+        self._config = config
         self._known: dict[str, Runner] = {"native": native}
 
     def register(self, name: str, runner: Runner) -> None:
@@ -59,10 +67,31 @@ class RunnerRegistry:
         self._known[name] = runner
 
     def names(self) -> list[str]:
-        """With those that installed packages offer."""
-        return list(dict.fromkeys([*self._known, *sorted(_offered().names)]))
+        """With the coding agents that we know of, installed or not, and the runners that packages offer."""
+        return list(dict.fromkeys([*self._known, *known_agents(self._config().acp), *sorted(_offered().names)]))
+
+    async def discover(self, names: Sequence[str], probe: bool) -> Report:
+        agents = known_agents(self._config().acp)
+
+        async def about(name: str) -> RunnerInfo:
+            if name in agents and name not in self._known:
+                info = locate(name, agents[name], os.environ)
+                return await probed(info, agents[name], os.environ) if probe else info
+            info = RunnerInfo(name=name, title=name, protocol="python", found=False, capabilities=Capabilities())
+            try:
+                return replace(info, found=True, capabilities=self.capabilities(name))
+            except ConfigError as error:
+                if name not in self.names():
+                    raise
+                return replace(info, problem=str(error), install="reinstall its package")
+
+        return Report(tuple(await asyncio.gather(*map(about, names or self.names()))))
 
     def get(self, name: str) -> Runner | None:
+        if name not in self._known and (known := known_agents(self._config().acp).get(name)):
+            from oarlock.runners.installed.runner import installed_runner
+
+            return installed_runner(name, known, self._config().idle_timeout)
         if name not in self._known and name in (offered := _offered()).names:
             try:
                 self.register(name, offered[name].load())
@@ -112,6 +141,14 @@ def check_honoured(can: Capabilities, setup: Setup, given: Mapping[str, Any]) ->
     """An option that would have no effect is refused, above all a restriction."""
     honoured = {*_HOSTED, *can.options, *(_OF_THE_GATE if can.permissions else ()), *(_OF_MODELS if can.models else ())}
     honoured.update(_OF_THE_PROJECT if can.permissions and (can.local or "tools" in can.options) else ())
+    if can.asks and not can.permissions:
+        spec = setup.spec
+        widening = {
+            "permission_mode": spec.permission_mode in ("acceptEdits", "bypassPermissions"),
+            "permissions": not (spec.permissions.ask or spec.permissions.deny),
+            "add_dirs": True,
+        }
+        honoured.update(name for name, only_widens in widening.items() if only_widens)
     refused = [name for name in options_in(setup, given) if name not in honoured]
     needs = {event: _HOOK_NEEDS.get(event) for event in given.get("hooks") or ()}
     refused += [f"a {event} hook" for event, needed in needs.items() if needed and not getattr(can, needed)]

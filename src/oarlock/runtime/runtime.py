@@ -9,6 +9,7 @@ from typing import Self, Unpack
 from oarlock.protocol.answers import Said
 from oarlock.protocol.events import Event, Result
 from oarlock.protocol.requests import Request
+from oarlock.runners.installed.discovery import Report
 from oarlock.runtime import following, inbox, timers
 from oarlock.runtime.options import Options, StrPath, checked_options
 from oarlock.runtime.run import Run
@@ -45,11 +46,18 @@ class Runtime:
             self._clock = asyncio.create_task(timers.keep_time(self._services))
 
     async def open(self, *, resume: str | None = None, **options: Unpack[Options]) -> Session:
-        """A new session, or a stored one."""
+        """A new session, or a stored one. One that names another runner is checked and stored at once."""
         await self.start()
         if resume is not None:
             resume = await lookups.root(self._store, resume)
-        return Session(self._services, checked_options(options), resume)
+        session = Session(self._services, checked_options(options), resume)
+        if resume is None and isinstance(runner := options.get("runner"), str) and runner != "native":
+            await session.save()
+        return session
+
+    async def discover(self, *names: str, probe: bool = False) -> Report:
+        """These runners, or all that are known. It starts nothing, unless `probe` asks for versions and logins."""
+        return await self.runners.discover(names, probe)
 
     async def latest_session(self, cwd: StrPath = ".") -> str | None:
         """The id of the session that last worked in a folder."""

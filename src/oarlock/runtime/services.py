@@ -33,7 +33,7 @@ class Services:
         self.host_id = host_id or os.environ.get("OARLOCK_HOST") or os.uname().nodename
         self.pool = ConnectionPool()
         self.tools = ToolRegistry()
-        self.runners = RunnerRegistry()
+        self.runners = RunnerRegistry(lambda: self.config)
         #: Options whose code and secrets any session that needs just those may have.
         self.provided: list[Options] = []
         #: For replaying a run: it takes the place of every model.

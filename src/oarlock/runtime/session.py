@@ -12,12 +12,14 @@ from oarlock.models.endpoint import canonical_name
 from oarlock.protocol.answers import Said
 from oarlock.protocol.content import Message
 from oarlock.protocol.errors import ConfigError, NotFoundError, SessionBusyError, checked
-from oarlock.protocol.events import Event, Result, Rewound
+from oarlock.protocol.events import Configured, Event, Result, Rewound
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runtime import inbox, steering
+from oarlock.runtime.binding import Binding
 from oarlock.runtime.branching import Point
 from oarlock.runtime.host import Host, Start, end_session
+from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import CREDENTIALS, code_for
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments, Prompt
@@ -138,6 +140,14 @@ class Session:
         moved = "model" in changes and self._provider(changes["model"]) != self._provider(self._options.get("model"))
         kept = {key: value for key, value in self._options.items() if not (moved and key in CREDENTIALS)}
         self._options = cast(Options, kept | changes)
+
+    async def save(self) -> None:
+        """Store a new session now and not with its first prompt, so that another process can resume it."""
+        if self._template and not self._replica.seq and self._host is None:
+            setup = Binding(self._services, self._template, self._options, mid_run=False).agent.setup
+            with Journal(self._replica) as journal:
+                await journal.claim(new=True)
+                await journal.conclude(lambda: [Configured(setup, session_id=self.id)])
 
     async def messages(self) -> list[Message]:
         """The conversation so far."""

@@ -47,8 +47,19 @@ async def _start(parent: Context, call_id: str, name: str, prompt: str, depth: i
     texts, failures = await advice(parent.agent.hooks, data)
     events: list[Event] = [RunStarted(), UserMessage((TextBlock(prompt),)), *map(Notice, failures)]
     events += [UserMessage((TextBlock(text),), "hook") for text in texts]
-    wrapped = [ChildEvent(name, call_id, parent.session_id, depth, event) for event in stamped(events, **ids)]
-    await tree.journal.commit(stamped(wrapped, parent.root.session_id, parent.root.run.id))
+    await _commit(parent, call_id, name, stamped(events, **ids))
+
+
+async def _commit(parent: Context, call_id: str, name: str, events: list[Event]) -> None:
+    depth, root = len(list(parent.transcript.lineage())), parent.root
+    wrapped = [ChildEvent(name, call_id, parent.session_id, depth, event) for event in events]
+    await parent.tree.journal.commit(stamped(wrapped, root.session_id, root.run.id))
+
+
+async def begin_child(parent: Context, call_id: str, name: str, prompt: str) -> Context:
+    opening = stamped([RunStarted(), UserMessage((TextBlock(prompt),))], new_id("ses"), new_id("run"))
+    await _commit(parent, call_id, name, opening)
+    return Context(parent.tree, dataclasses.replace(parent.agent, name=name), parent.transcript.children[call_id])
 
 
 def _child_agent(ctx: Context, name: str, depth: int) -> Agent:

@@ -88,7 +88,8 @@ def _check_log(events: list[Event]) -> None:
     for notice in _of("notice", events):
         _expect("left behind" not in notice.text, "it went on after it was cancelled")
     try:
-        check_pairing(log.messages[: len(log.messages) - bool(log.calls)])
+        if log.messages:
+            check_pairing(log.messages[: len(log.messages) - bool(log.calls)])
     except BadRequest as error:
         raise AssertionError(f"a provider would refuse the logged history: {error}") from None
 
@@ -108,7 +109,7 @@ async def _streams_text(trial: _Trial) -> None:
         streamed = "".join(event.text for event in _of("text_delta", events))
         _expect(streamed == result.text, f"the deltas add up to {streamed!r}, not to the result's text")
         _expect(_of("assistant", events)[-1].text == result.text, "the last assistant event must have the whole text")
-        replayed = list(map(encode_event, await trial.log(session)))
+        replayed = list(map(encode_event, await trial.log(session)))[events[0].seq - 1 :]
         _expect(list(map(encode_event, events)) == replayed, "the live events differ from the replayed ones")
 
 

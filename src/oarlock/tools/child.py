@@ -3,16 +3,20 @@
 import asyncio
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+import psutil
 
 from oarlock.tools.files import MB
 from oarlock.tools.process import own_session, signal_session
+from oarlock.tools.threads import in_thread
 
 MAX_LINE_BYTES = 256 * MB
 STDERR_BYTES = 2000
 #: How long it has to leave once its input has ended, and again after SIGTERM.
 EXIT_SECONDS = 1.0
+TRACK_SECONDS = 0.5
 
 
 class Stderr(asyncio.Protocol):
@@ -33,6 +37,7 @@ class Child:
         self, process: "subprocess.Popen[bytes]", stdin: asyncio.WriteTransport, stdout: asyncio.StreamReader
     ) -> None:
         self.process, self._stdin, self._stdout = process, stdin, stdout
+        self._descendants: set[psutil.Process] = set()
 
     def send(self, line: bytes) -> None:
         if not self._stdin.is_closing():
@@ -46,6 +51,28 @@ class Child:
                     yield line
             except ValueError:
                 continue
+
+    def note_descendants(self) -> None:
+        """Agents give each command a session of its own, and once they have died nothing else leads to it."""
+        self._descendants = {process for process in self._descendants if process.is_running()}
+        with suppress(psutil.Error):
+            if self.process.poll() is None:
+                self._descendants.update(psutil.Process(self.process.pid).children(recursive=True))
+
+    async def track(self, busy: Callable[[], object]) -> None:
+        """Until it has exited. Its output may never end, as what it started can hold the pipe."""
+        running = True
+        while running:
+            running = self.process.poll() is None
+            await asyncio.sleep(TRACK_SECONDS)
+            if busy():
+                await in_thread(self.note_descendants)
+
+    def kill_descendants(self) -> None:
+        for process in self._descendants:
+            with suppress(psutil.Error):
+                for member in (process, *process.children(recursive=True)):
+                    member.kill()
 
     async def ended(self, seconds: float) -> bool:
         deadline = asyncio.get_running_loop().time() + seconds
@@ -65,9 +92,11 @@ async def spawned(argv: Sequence[str], cwd: str, env: Mapping[str, str], stderr:
         stack.callback((await loop.connect_read_pipe(lambda: stderr, process.stderr))[0].close)
         stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
         child = Child(process, stdin, stdout)
+        stack.callback(child.kill_descendants)
         try:
             yield child
         finally:
+            child.note_descendants()
             if stdin.get_write_buffer_size():
                 stdin.abort()
             stdin.close()

@@ -15,8 +15,12 @@ from oarlock.tools.threads import Stop
 _POLL_SECONDS = 0.02
 #: How long a program has to tidy up after SIGTERM: enough for git to remove its lock files.
 _TERM_SECONDS = 0.2
-#: Reads a leader's id, and kills its group and session when its input ends, which only our death brings about.
-_WATCHER = 'read -r group || exit; read -r _; kill -s KILL -- "-$group"; pkill -KILL -s "$group"'
+#: Reads a leader's id. When its input ends, which only our death brings about, it kills that one's descendants, group
+#: and session.
+_WATCHER = """read -r leader || exit; read -r _
+tree() { kill -s STOP "$1"; for child in $(pgrep -P "$1"); do tree "$child"; done; kill -s KILL "$1"; }
+tree "$leader"; kill -s KILL -- "-$leader"; pkill -KILL -s "$leader"
+"""
 
 
 def find_program(name: str, env: Mapping[str, str]) -> str | None:

@@ -19,7 +19,7 @@ def echo(text: str) -> str:
     return text
 
 
-@server.tool(name="files.read" + "_long" * 12)
+@server.tool(name=os.environ.get("TOOL_NAME", "files.read" + "_long" * 12))
 def variable(name: str) -> str:
     return os.environ.get(name, "unset")
 

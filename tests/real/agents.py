@@ -1,0 +1,85 @@
+"""The coding agents that the project installs, each pointed at a loopback server by variables and a scratch HOME."""
+
+import json
+import os
+import platform
+from importlib.util import find_spec
+from pathlib import Path
+
+from oarlock.testing import Call
+from tests.real.install import AGENTS
+
+MODULES = AGENTS / "node_modules"
+CODEX_CONFIG = """
+model = "mock-model"
+model_provider = "mock"
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+
+[features]
+plugins = false
+remote_plugin = false
+daemon_auto_start = false
+daemon_updates = false
+unbounded_connection_retries = false
+
+[model_providers.mock]
+name = "mock"
+base_url = "{url}/v1"
+env_key = "OPENAI_API_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+
+
+def claude(server):
+    quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC DISABLE_TELEMETRY DISABLE_AUTOUPDATER DISABLE_ERROR_REPORTING"
+    program = Path(find_spec("claude_agent_sdk").origin).with_name("_bundled") / "claude"
+    return {"OARLOCK_CLAUDE_PATH": str(program), "CLAUDE_CODE_MAX_RETRIES": "0", **dict.fromkeys(quiet.split(), "1")}
+
+
+def codex(server):
+    home = Path(os.environ["HOME"], "codex")
+    home.mkdir(exist_ok=True)
+    (home / "config.toml").write_text(CODEX_CONFIG.format(url=server.url))
+    return {"OARLOCK_CODEX_PATH": str(MODULES / ".bin/codex"), "CODEX_HOME": str(home)}
+
+
+def opencode(server):
+    model = {"tool_call": True, "limit": {"context": 128000, "output": 4096}, "cost": {"input": 1, "output": 1}}
+    model["modalities"] = {"input": ["text", "image"], "output": ["text"]}
+    endpoint = {"baseURL": f"{server.url}/v1", "apiKey": server.env["OPENAI_API_KEY"]}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": endpoint, "models": {"m": model, "other": model}}
+    config = {"model": "mock/m", "enabled_providers": ["mock"], "share": "disabled", "provider": {"mock": provider}}
+    config["agent"] = {"title": {"disable": True}}
+    off = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE EXTERNAL_SKILLS"
+    cpu = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
+    return {
+        "OARLOCK_OPENCODE_PATH": str(MODULES / f"opencode-linux-{cpu}/bin/opencode"),
+        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
+        "OPENCODE_PURE": "1",
+        "npm_config_offline": "true",
+        **{f"OPENCODE_DISABLE_{name}": "1" for name in off.split()},
+    }
+
+
+POINTERS = {"claude": claude, "codex": codex, "opencode": opencode, "native": lambda server: {}}
+
+
+def shell(agent, command):
+    """The call with which that agent's model runs a command."""
+    if agent == "codex":
+        return Call("exec_command", cmd=command, yield_time_ms=30_000)
+    return Call("bash" if agent == "opencode" else "Bash", command=command, description="A command")
+
+
+def put(agent, path, text="x"):
+    if agent == "codex":
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch"
+        return shell(agent, f"apply_patch <<'E'\n{patch}\nE")
+    if agent == "opencode":
+        return Call("write", filePath=str(path), content=f"{text}\n")
+    return Call("Write", file_path=str(path), content=f"{text}\n")
