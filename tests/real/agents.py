@@ -6,7 +6,8 @@ import platform
 from importlib.util import find_spec
 from pathlib import Path
 
-from oarlock.testing import Call
+from oarlock.testing import Call, Raw, Turn
+from oarlock.testing.wires import responses
 from tests.real.install import AGENTS
 
 MODULES = AGENTS / "node_modules"
@@ -83,3 +84,11 @@ def put(agent, path, text="x"):
     if agent == "opencode":
         return Call("write", filePath=str(path), content=f"{text}\n")
     return Call("Write", file_path=str(path), content=f"{text}\n")
+
+
+def mcp_echo(agent, text):
+    if agent != "codex":
+        return Call("t_echo" if agent == "opencode" else "mcp__t__echo", text=text)
+    turn = Turn(calls=[Call("echo", text=text).with_id("mcp")], stop_reason="tool_use")
+    stream = b"".join([*responses.opening(turn, "m"), *responses.closing(turn, "m")])
+    return Raw([stream.replace(b'"name":"echo"', b'"name":"echo","namespace":"mcp__t"')])

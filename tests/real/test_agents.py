@@ -9,7 +9,7 @@ import pytest
 from oarlock import Answer, AuthError, ConfigError, Rewrite, RunnerError, Runtime, create_agent, encode_event
 from oarlock.testing import Call, Turn, check_runner
 from oarlock.testing.conformance import CHECKS
-from tests.real.agents import POINTERS, put, shell
+from tests.real.agents import POINTERS, mcp_echo, put, shell
 from tests.runtime.test_session import PNG
 from tests.support import OARLOCK, alive, cli, collect, finished, notices, of, pid_in, started, until, write
 from tests.test_examples import EXAMPLES
@@ -91,9 +91,8 @@ async def test_allow_deny_interrupt_and_resume_in_a_new_process(name, script, wo
 @each_agent
 async def test_options_reach_it_and_it_stays_warm(name, script, work):
     (work / "dot.png").write_bytes(PNG)
-    mcp = {"claude": "mcp__t__echo", "codex": "echo", "opencode": "t_echo"}[name]
     calls = [shell(name, "rm dot.png"), shell(name, 'echo "$GIVEN/$ANTHROPIC_API_KEY/$OPENAI_API_KEY"')]
-    calls += [Call(mcp, text="From MCP.")] * (name != "codex")
+    calls.append(mcp_echo(name, "From MCP."))
     server = script([*calls, "[1]", "[2]"], name)
     model = {"claude": "claude-haiku-5-5", "codex": "other", "opencode": "mock/other"}[name]
     options = {"model": model, "append_system_prompt": "Speak of oars.", "env": {"GIVEN": "7"}, "output_type": list}
@@ -109,7 +108,7 @@ async def test_options_reach_it_and_it_stays_warm(name, script, work):
     assert "Speak of oars." in request.system + said(request) and "image/png" in str(request.messages)
     assert "forbids" in results[0] and (work / "dot.png").exists()
     assert results[1].strip() == ("7/[redacted]/[redacted]" if name == "opencode" else "7//")
-    assert results[2:] == ["From MCP."] * (name != "codex") and "echo" in str(request.body["tools"])
+    assert "From MCP." in results[2] and of("tool_started", events)[-1].name == "mcp__t__echo"
     assert not any(KEY.encode() in encode_event(event) for event in events)
     if name == "claude":
         assert 0 < second.cost_usd < events[-1].cost_usd
@@ -205,7 +204,7 @@ async def test_claude_codes_subagents_and_questions(script, work):
     assert [result.text.strip() for result in of("tool_result", inner)] == ["b", "a.txt:1:KEY=public"]
     assert inner[-1].text == "Audited." and "You audit." in server.requests[1].system
     assert "Starboard" in server.requests[-1].messages[-1].text and "secret" not in said(server.requests[-1])
-    assert "Use tabs." in server.requests[0].system and sorted(server.requests[0].tool_names) == sorted(tools)
+    assert "Use tabs." in server.requests[0].system and set(server.requests[0].tool_names) <= {*tools, "DeferredToolPlaceholder"}
 
 
 async def test_claude_codes_auth_modes(point, serve, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -377,3 +378,62 @@ def test_an_installed_package_offers_a_runner_by_entry_point(work):
     )
     done = [cli("run", "hi", "--runner", name, env={"PYTHONPATH": str(work)}) for name in ("loud", "lood", "broken")]
     assert done[0].stdout == "HI\n" and "Did you mean 'loud'" in done[1].stderr and "acme:absent" in done[2].stderr
+
+
+async def test_a_rule_that_cannot_be_checked_against_a_call_is_not_passed():
+    @runner_from_stream(capabilities=Capabilities(permissions=True, tools=["Bash"]))
+    async def blind(ctx):
+        yield type(await request_tool_permission(ctx, "Bash", {"command": "git push"})).__name__
+        seeing = gate_tool(ctx, lambda command: " ran", name="Bash", access=lambda i: Access("execute", i["command"]))
+        yield await seeing("git log")
+
+    options = {"runner": blind, "permissions": {"allow": ["Bash"], "deny": ["Bash(git push:*)"]}}
+    agent = create_agent(permission_mode="bypassPermissions", **options)
+    await agent.prompt("Go")
+    assert [m.text for m in await agent.messages() if m.role == "assistant"] == ["", "Deny", " ran"]
+    async with create_agent(**options) as agent:
+        assert "cannot be checked" in (await agent.prompt("Go")).pending[0].detail
+
+
+async def test_the_framework_gets_only_what_the_hooks_let_through():
+    def deploy(fail):
+        if fail:
+            raise ValueError("hunter2")
+        return "x" * 100_000 + "hunter2" + "x" * 100_000
+
+    @runner_from_stream(capabilities=GATED)
+    async def leaky(ctx):
+        gated = gate_tool(ctx, deploy, needs_approval=False)
+        yield str(["hunter2" in await gated(fail) for fail in (False, True)])
+
+    hooks = dict.fromkeys(
+        ("PostToolUse", "PostToolUseFailure"), lambda hook: Rewrite(hook.output.replace("hunter2", ""))
+    )
+    assert (await create_agent(runner=leaky, hooks=hooks).prompt("Go")).text == "[False, False]"
+    assert (await collect(query("Go", runner=leaky)))[-1].error.message == "ValueError: hunter2"
+
+
+async def test_a_call_that_the_framework_gives_up_on_is_settled_and_a_question_may_come_from_inside_one():
+    @runner_from_stream(capabilities=GATED)
+    async def impatient(ctx):
+        for needs_approval in (True, False):
+            with suppress(TimeoutError):
+                gated = gate_tool(ctx, asyncio.Event().wait, name="deploy", needs_approval=needs_approval)
+                await asyncio.wait_for(gated(), 0.2)
+
+        async def deploy():
+            return (await ask_question(ctx, Question("Where?"))).text
+
+        yield await gate_tool(ctx, deploy, needs_approval=False)()
+
+    agent = create_agent(runner=impatient)
+    await agent.send("Go")
+    async for event in agent.events():
+        if event.type == "result" and event.pending and event.pending[0].kind == "question":
+            break
+    assert (await (await agent.answer(event.pending[0].id, "Here")).result()).text == "Here"
+    assert [result.text[-12:] for result in of("tool_result", await replay(agent.id))] == [
+        "it was made.",
+        " is unknown.",
+        "Here",
+    ]

@@ -1,5 +1,6 @@
 """Listing, renaming, exporting, importing, deleting, forking and rewinding."""
 
+import asyncio
 import json
 import os
 import sqlite3
@@ -259,3 +260,29 @@ def test_the_commands(serve, work):
     assert cli("sessions", "import", "out.jsonl", "--trust").stdout == f"{id}\n"
     assert f"Removed {work}/a" in cli("sessions", "rewind", id, "--before", "1", "--files").stderr
     assert not (work / "a").exists()
+
+
+async def test_an_edit_that_was_cut_short_is_reported_by_a_rewind(work):
+    async def slow(hook):
+        entered.set()
+        await asyncio.Event().wait()
+
+    entered = asyncio.Event()
+    agent = create_agent(
+        model=ScriptedModel([put("a", "x")]), permission_mode="acceptEdits", hooks={"PostToolUse": slow}
+    )
+    await agent.send("Go")
+    await entered.wait()
+    await agent.interrupt()
+    assert "cut short" in (await agent.rewind(files=True)).kept[str(work / "a")]
+
+
+async def test_a_fork_has_the_options_of_its_point_and_renaming_does_not_make_a_session_the_latest(rt, work):
+    agent = create_agent(model=ScriptedModel(["One.", "Two.", put("a", "x"), "Tried."]), permission_mode="plan")
+    first = await agent.prompt("One")
+    agent.configure(permission_mode="bypassPermissions")
+    await agent.prompt("Two")
+    fork = await agent.fork(at=first.run_id)
+    await fork.prompt("Write")
+    await rt.sessions.rename(agent.id, "Old")
+    assert not (work / "a").exists() and await rt.latest_session() == fork.id

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from oarlock import ConfigError, NotFoundError, Runtime, create_agent, encode_event
+from oarlock import Answer, ConfigError, NotFoundError, Runtime, create_agent, encode_event
 from oarlock.testing import Call, ScriptedModel, Stall, Turn
 from tests.runtime.test_long_work import Gate
 from tests.runtime.test_subagents import agent as delegate
@@ -115,3 +115,62 @@ async def test_a_subagents_events_can_be_read_by_themselves_and_a_deleted_sessio
         await rt.sessions.delete(result.session_id)
         with pytest.raises(NotFoundError):
             await following
+
+
+async def test_the_options_of_an_earlier_run_do_not_come_back_with_an_answer(work):
+    ask, put = Call("AskUserQuestion", questions=[{"question": "?"}]), Call("Write", file_path="a", content="")
+    model = ScriptedModel([ask, "One.", ask, put, "Two."])
+    async with Runtime() as one, Runtime() as two:
+        one.provide(model=model)
+        first = await (await one.open(model=model, permission_mode="acceptEdits")).prompt("One")
+        await (await two.answer(first.pending[0].id, "x", model=model)).result()
+        second = await (await two.open(resume=first.session_id, model=model, permission_mode="plan")).prompt("Two")
+        assert (await (await one.answer(second.pending[0].id, "x")).result()).text == "Two."
+    assert not (work / "a").exists()
+
+
+async def test_a_queued_run_waits_for_its_own_guard_and_is_known_by_its_id(serve, work):
+    def lenient(name, input):
+        return name == "Write" or None
+
+    def strict(name, input):
+        return False
+
+    serve([TRUE, "One.", Call("Write", file_path="a", content=""), "Two."])
+    async with Runtime() as one, Runtime() as two:
+        agent = await one.open(can_use_tool=lenient)
+        (request,) = (await agent.prompt("One")).pending
+        agent.configure(can_use_tool=strict)
+        queued = await agent.send("Two")
+        assert (await two.runs.get(queued.id)).status == "queued"
+        with pytest.raises(ConfigError, match="is queued"):
+            await two.cancel(queued.id)
+        await (await two.answer(request.id, "allow", can_use_tool=lenient)).result()
+        with pytest.raises(ConfigError, match="strict"):
+            await (await two.attach(queued.id, can_use_tool=lenient)).result()
+        assert (await queued.result()).text == "Two." and not (work / "a").exists()
+
+
+async def test_a_subagents_id_cancels_its_tree_and_attach_refuses_what_it_would_drop():
+    result = await create_agent(model=ScriptedModel([delegate("Help"), TRUE])).prompt("Go")
+    async with Runtime() as rt:
+        with pytest.raises(ConfigError, match="permissions would have no effect"):
+            await rt.attach(result.run_id, permissions={"deny": ["Bash"]})
+        assert (await rt.cancel(result.pending[0].run_id)).run_id == result.run_id
+        rt.provide(env={"TENANT": "a"})
+        with pytest.raises(ConfigError, match="wrong env"):
+            rt.provide(env={"TENANT": "b"})
+
+
+async def test_a_given_key_is_blanked_from_steering_the_queue_and_answers(serve, monkeypatch):
+    key = "a-key-of-some-length"
+    serve([TRUE, "One.", "Two."], api_key=key)
+    for vendor in ("ANTHROPIC", "OPENAI", "OPENROUTER"):
+        monkeypatch.delenv(f"{vendor}_API_KEY")
+    agent = create_agent(model="claude-sonnet-5-5", api_key=key)
+    (request,) = (await agent.prompt("Go")).pending
+    await agent.steer(key)
+    queued = await agent.send(key)
+    await agent.answer(request.id, Answer("deny", key))
+    await queued.result()
+    assert not any(key.encode() in encode_event(event) for event in await replay(agent.id))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from oarlock import ConfigError, Runtime, base_tools, create_agent, tool
+from oarlock import ConfigError, Rewrite, Runtime, base_tools, create_agent, tool
 from oarlock.testing import Call, Fail, Turn, replay_run
 from tests.runners.test_compaction import page, worker
 from tests.runtime.test_subagents import agent as delegate
@@ -98,3 +98,14 @@ async def test_what_cannot_be_replayed_is_refused(recorded, serve):
     failed = (await collect(create_agent().query("Go")))[-1]
     with pytest.raises(ConfigError, match="own end"):
         await replay_run(failed.run_id)
+
+
+async def test_added_folders_are_moved_too_and_a_prompt_hook_is_not_applied_twice(serve, work):
+    write(work.parent, {"lib/x": "", "copy/x": "", "copy-lib/x": ""})
+    serve([Call("Write", file_path=str(work.parent / "lib/a"), content=""), "Done."])
+    hooks = {"UserPromptSubmit": lambda hook: Rewrite(f"[7] {hook.prompt}")}
+    result = await create_agent(add_dirs=["../lib"], permission_mode="acceptEdits", hooks=hooks).prompt("Go")
+    with pytest.raises(ConfigError, match="add_dirs"):
+        await replay_run(result.run_id, cwd="../copy", hooks=hooks)
+    assert await replay_run(result.run_id, cwd="../copy", add_dirs=["../copy-lib"], hooks=hooks) is None
+    assert (work.parent / "copy-lib/a").exists()

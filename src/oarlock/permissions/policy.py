@@ -73,7 +73,7 @@ class Policy:
             return Ruling(opinion)
         if suspicion := self._suspicion(call, "deny"):
             if self.mode in ("bypassPermissions", "dontAsk"):
-                return Ruling(Deny(f"{suspicion} Write it more plainly."))
+                return Ruling(Deny(suspicion + " Write it more plainly." * (call.access.kind == "execute")))
             return Ruling(Ask(suspicion))
         if self.mode == "bypassPermissions":
             # A guard that wants a person must not be overruled for want of one.
@@ -158,7 +158,8 @@ class Policy:
 
     def _suspicion(self, call: Call, effect: Effect) -> str | None:
         if call.access.kind != "execute":
-            return None
+            blind = (r for r in self._about(call, effect) if r.specifier and not r.parameter and not call.access.target)
+            return next((f"The call does not say what it touches, so {r.text} cannot be checked." for r in blind), None)
         from oarlock.permissions.lines import suspicion
 
         return suspicion(call, [rule for rule in self.rules if rule.effect == effect and rule.specifier])

@@ -51,6 +51,7 @@ def _read(request: Request, said: Said) -> Answer:
 
 def _reply(request: Request, answer: Answer) -> Answer:
     given = answer.choices or ((answer.text,) if answer.text.strip() else ())
+    given = given if request.options else tuple(filter(None, [" ".join(given)]))
     wanted = f"{'any' if request.multiple else 'one'} of: {', '.join(request.options)}" if request.options else "text"
     if answer.decision != "reply" or not given or (len(given) > 1 and not request.multiple):
         raise ConfigError(f"Request {request.id} is a question. Answer with {wanted}.")

@@ -8,7 +8,10 @@ from oarlock.protocol.events import Status
 
 
 class SessionInfo(Struct, frozen=True):
-    """`root_id` is the session whose log it is in: its own, unless it is a subagent's. `status` is its last run's."""
+    """`root_id` is the session whose log it is in: its own, unless it is a subagent's. `status` is its last run's.
+
+    `cost_usd` is that of the runs that have a result.
+    """
 
     id: str
     root_id: str
@@ -30,7 +33,7 @@ class RunInfo(Struct, frozen=True):
     parent_id: str | None
     agent: str
     seq: int
-    status: Status | Literal["running"]
+    status: Status | Literal["queued", "running"]
     started_at: float
     ended_at: float | None
     input_tokens: int

@@ -128,6 +128,9 @@ class RunContext(Protocol):
     async def wait_for_answer(self, waiter: str, seen: int) -> None:
         """Wait in place, for a call or a request, until the run has more than `seen` answers."""
 
+    async def withdraw(self, id: str) -> None:
+        """Close this request, or those of this call and its subagent, with no answer."""
+
     def changed(self) -> asyncio.Future[None]:
         """Done when the log next grows, as it does when someone answers a request."""
 

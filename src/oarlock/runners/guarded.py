@@ -1,8 +1,10 @@
 """The gate for runners that keep their own state: each function here waits in place for a person."""
 
+import asyncio
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -11,18 +13,20 @@ from oarlock.permissions.decisions import Allow, Ask, Deny
 from oarlock.protocol.access import Access
 from oarlock.protocol.codec import encode
 from oarlock.protocol.content import ToolResultBlock, ToolSpec
-from oarlock.protocol.errors import ToolError
+from oarlock.protocol.errors import OarlockError, ToolError
 from oarlock.protocol.events import RequestOpened
 from oarlock.protocol.fold import CallState
 from oarlock.protocol.requests import Answer, Question, Request
-from oarlock.runners.callbacks import call_back
+from oarlock.runners.callbacks import call_back, describe
 from oarlock.runners.contract import RunContext
 from oarlock.runners.gate import AccessOf, Verdict, denial_text, judge_answer, judge_call, request_for
-from oarlock.runners.native.invocation import Invocation, clipped
+from oarlock.runners.native.invocation import Invocation, clipped, failed
 from oarlock.runners.questions import request_to_ask
 from oarlock.tools.contract import Tool, ToolContext, ToolReply
 
 MAX_RESULT_CHARS = 100_000
+NOT_MADE = "The agent gave up on this call before it was made."
+GIVEN_UP = "The agent gave up on this call while it was running, so its outcome is unknown."
 
 
 def as_json(value: Any) -> Any:
@@ -71,7 +75,8 @@ async def request_tool_permission(
 
     state = await ctx.recorder.call("gate", call_id, name, input := as_json(input))
     try:
-        verdict = await _permit(ctx, state, input, access_of, preview)
+        async with _tidied(ctx, state):
+            verdict = await _permit(ctx, state, input, access_of, preview)
     except ToolError as error:
         await ctx.recorder.settle(state, str(error), True)
         return Deny(str(error))
@@ -91,6 +96,7 @@ def gate_tool(
     name: str | None = None,
     read_only: bool = False,
     needs_approval: bool = True,
+    access: AccessOf | None = None,
 ) -> Callable[..., Awaitable[Any]]:
     """An async function with the same signature, whose calls are judged and logged. A denied one returns the reason."""
     signature, own_name = inspect.signature(function), name or function.__name__
@@ -98,11 +104,15 @@ def gate_tool(
     @functools.wraps(function)
     async def gated(*args: Any, **kwargs: Any) -> Any:
         once = _OneCall(own_name, function, signature.bind(*args, **kwargs))
-        once.read_only, once.needs_approval = read_only, needs_approval
+        once.read_only, once.needs_approval, once.access_of = read_only, needs_approval, access
         result = await _call(ctx, own_name, once.input, "", once)
+        # What a hook has changed or withheld must not reach the model by way of the original.
+        hooked = ctx.agent.hooks.get("PostToolUseFailure" if once.error else "PostToolUse")
+        if once.text is None or (hooked and result.text != once.text):
+            return result.text
         if once.error:
             raise once.error
-        return once.value if not result.is_error and result.text == once.text else result.text
+        return once.value
 
     gated.__name__ = own_name
     return gated
@@ -111,7 +121,8 @@ def gate_tool(
 class _OneCall(Tool):
     """Keeps the caller's own objects, both the arguments that no guard changed and what the function returns."""
 
-    max_result_chars = 2 * MAX_RESULT_CHARS
+    max_result_chars = MAX_RESULT_CHARS
+    access_of: AccessOf | None = None
 
     def __init__(self, name: str, function: Callable[..., Any], bound: inspect.BoundArguments) -> None:
         self.spec = ToolSpec(name, "", {})
@@ -125,6 +136,9 @@ class _OneCall(Tool):
         self.text: str | None = None
         self.error: Exception | None = None
 
+    def access(self, input: dict[str, Any], ctx: ToolContext) -> Access:
+        return self.access_of(input) if self.access_of else super().access(input, ctx)
+
     async def run(self, input: dict[str, Any], ctx: ToolContext) -> ToolReply:
         bound, named = self._bound, self._bound.signature.parameters
         given = {key: self._given[key] if self.input.get(key, ...) == new else new for key, new in input.items()}
@@ -133,29 +147,44 @@ class _OneCall(Tool):
         try:
             self.value = await call_back(functools.partial(self._function, *bound.args, **(bound.kwargs | rest)))
         except Exception as error:
-            self.error = error
+            self.error, self.text = error, describe(error)
             raise
-        self.text = as_text(self.value)
+        self.text = self.value if isinstance(self.value, str) else encode(as_json(self.value)).decode()
         return ToolReply(self.text)
 
 
 async def _call(ctx: RunContext, name: str, input: dict[str, Any], call_id: str, own: Tool | None) -> ToolResultBlock:
     state = await ctx.recorder.call("gate", call_id, name, input)
-    try:
-        invocation = Invocation(ctx, state.call, own)
-        verdict = await _permit(ctx, state, input, invocation.access, invocation.preview)
-    except ToolError as error:
-        await ctx.recorder.settle(state, str(error), True)
-    else:
-        await ctx.recorder.start(state, verdict.input)
-        ctx.recorder.claim_result(state)
-        while state.result is None:
-            seen = len(ctx.root.run.answers)
-            await Invocation(ctx, state.call, own).run(verdict, state, ctx.emit)
-            if state.result is None:
-                await ctx.wait_for_answer(state.call.id, seen)
+    async with _tidied(ctx, state):
+        try:
+            invocation = Invocation(ctx, state.call, own)
+            verdict = await _permit(ctx, state, input, invocation.access, invocation.preview)
+        except ToolError as error:
+            await ctx.recorder.settle(state, str(error), True)
+        else:
+            await ctx.recorder.start(state, verdict.input)
+            ctx.recorder.claim_result(state)
+            while state.result is None:
+                seen = len(ctx.root.run.answers)
+                await Invocation(ctx, state.call, own).run(verdict, state, ctx.emit)
+                if state.result is None:
+                    await ctx.wait_for_answer(state.call.id, seen)
     assert state.result
     return state.result
+
+
+@asynccontextmanager
+async def _tidied(ctx: RunContext, state: CallState) -> AsyncIterator[None]:
+    """A framework may give up on one call, as at its own time-out, while the run goes on."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        with suppress(OarlockError):
+            if not ctx.cancelled.is_set():
+                await ctx.withdraw(state.call.id)
+                ctx.recorder.claim_result(state)
+                await ctx.emit(failed(state.call, GIVEN_UP if state.started is not None else NOT_MADE))
+        raise
 
 
 async def _permit(
@@ -181,7 +210,12 @@ async def _permit(
 
 async def _answer(ctx: RunContext, opened: RequestOpened) -> Answer:
     request: Request = opened.request
-    await ctx.emit(opened)
-    while request.id not in (answers := ctx.root.run.answers):
-        await ctx.wait_for_answer(request.call_id or request.id, len(answers))
+    try:
+        await ctx.emit(opened)
+        while request.id not in (answers := ctx.root.run.answers):
+            await ctx.wait_for_answer(request.call_id or request.id, len(answers))
+    except asyncio.CancelledError:
+        if not ctx.cancelled.is_set():
+            await ctx.withdraw(request.id)
+        raise
     return answers[request.id]

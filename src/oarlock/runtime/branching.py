@@ -1,5 +1,6 @@
 """Going back to an earlier point of a session: in a copy of it, or in the session itself."""
 
+import os
 import re
 import time
 from bisect import bisect_right
@@ -12,6 +13,9 @@ from oarlock.protocol.content import FileChange
 from oarlock.protocol.errors import ConfigError, MissingCodeError, NotFoundError, SessionBusyError
 from oarlock.protocol.events import Event, Forked, Rewound
 from oarlock.protocol.ids import new_id
+from oarlock.protocol.spec import Setup
+from oarlock.runners.native.prompts import OUTCOME_UNKNOWN
+from oarlock.runtime.endings import CUT_SHORT
 from oarlock.runtime.host import check_not_sealed
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.replica import Replica
@@ -83,6 +87,31 @@ def _changes(event: Event) -> Sequence[FileChange]:
     return inner.restored if inner.type == "rewound" else ()
 
 
+def _foreign_edits(events: Sequence[Event], to: int) -> str | None:
+    """The runner of an edit after that point, which the agent made by itself and so left no copy of."""
+    runner, edits = "", set[str]()
+    for event in events:
+        runner = event.setup.spec.runner if event.type == "configured" else runner
+        inner = event.event if event.type == "child" else event
+        if inner.type == "tool_started" and inner.kind == "edit" and event.seq > to and runner != "native":
+            edits.add(inner.call_id)
+        elif inner.type == "tool_result" and inner.call_id in edits and not (inner.is_error or inner.state):
+            return runner
+    return None
+
+
+def _cut_short(events: Sequence[Event], setup: Setup | None) -> dict[str, str]:
+    """The edits that were stopped before they could say what they had replaced."""
+    own = [event.event if event.type == "child" else event for event in events]
+    lost = {
+        (e.session_id, e.call_id) for e in own if e.type == "tool_result" and e.text in (CUT_SHORT, OUTCOME_UNKNOWN)
+    }
+    edits = (e for e in own if e.type == "tool_started" and e.kind == "edit" and (e.session_id, e.call_id) in lost)
+    paths = (str(edit.input.get("file_path") or edit.input.get("notebook_path")) for edit in edits)
+    why = "an edit of it was cut short, so what it held before is not known"
+    return {os.path.join(setup.cwd if setup else "", path): why for path in paths}
+
+
 async def rewind(services: Services, root_id: str, at: Point, before: Point, files: bool) -> Rewound:
     replica = Replica(services.store, root_id)
     log = replica.transcript
@@ -103,9 +132,11 @@ async def rewind(services: Services, root_id: str, at: Point, before: Point, fil
         rewound = Rewound(cut_at(events, at, before), session_id=root_id)
         if any(rewound.to in span for span in undone):
             raise ConfigError(f"An earlier rewind has undone event {rewound.to}. Fork the session there instead.")
+        if files and (others := _foreign_edits(events, rewound.to)):
+            raise ConfigError(f"The edits that {others} made cannot be undone. Rewind without the files, and use git.")
         if files:
             changes = [change for event in events[rewound.to :] for change in _changes(event)]
             restored, kept = await in_thread(undo, changes, source.blobs)
-            rewound = replace(rewound, restored=restored, kept=kept)
+            rewound = replace(rewound, restored=restored, kept=kept | _cut_short(events[rewound.to :], log.setup))
         await journal.conclude(lambda: [rewound])
     return replace(rewound, seq=replica.seq)

@@ -10,7 +10,7 @@ from typing import Any
 
 from oarlock.protocol.content import FileBlock, Message, files_in, text_of
 from oarlock.protocol.errors import RunnerError
-from oarlock.protocol.events import Delta, Event, Result, Status, ToolOutput, UserMessage
+from oarlock.protocol.events import Delta, Event, RequestClosed, Result, Status, ToolOutput, UserMessage
 from oarlock.protocol.fold import Transcript
 from oarlock.runners.coalescer import Coalescer
 from oarlock.runners.contract import Agent, RunContext
@@ -109,6 +109,21 @@ class Context:
             tree.stirred.fire()
         if self.cancelled.is_set() or self._over:
             raise asyncio.CancelledError
+
+    async def withdraw(self, id: str) -> None:
+        log = self.transcript
+
+        def events() -> list[Event]:
+            if self._over:
+                return []
+            own = [
+                r.id for r in log.open_requests.values() if id in (r.id, r.call_id) and r.session_id == log.session_id
+            ]
+            child = log.children.get(id)
+            below = ending(child, result_of(child, "cancelled")) if child and child.run.unfinished else []
+            return below + addressed(map(RequestClosed, own), log)
+
+        await self._journal.conclude(events, give_up=False)
 
     def changed(self) -> asyncio.Future[None]:
         return self._journal.changed.wait()

@@ -31,7 +31,8 @@ async def watch(host: "Host", tree: Tree, runner: asyncio.Task[Any]) -> bool:
             await journal.commit(addressed([RunResumed()], log))
             continue
         seconds = tree.binding.agent.capabilities.idle_timeout
-        if result or running():
+        # A question that names no call may come from inside any of them.
+        if result or (running() and log.open_requests.keys().isdisjoint(tree.waiting)):
             seconds = None
         elif waits := bool(log.open_requests and tree.waiting):
             seconds = SETTLE if host.reader_at in (None, seq) else None

@@ -39,7 +39,7 @@ from oarlock.runtime.binding import Binding
 from oarlock.runtime.context import Context, Tree
 from oarlock.runtime.endings import addressed, ending, result_of, stamped
 from oarlock.runtime.journal import Journal
-from oarlock.runtime.merging import code_for
+from oarlock.runtime.merging import code_for, matching_code
 from oarlock.runtime.opening import opening
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
@@ -176,13 +176,14 @@ class Host:
         services, root_id, run = self._services, self._replica.root_id, self._log.run
         if (ours := self._log.results.get(self.run_id)) is None or (run.id == self.run_id and run.result is None):
             return None
-        if run.unfinished and run.id == self.run_id and self._log.setup and self._log.setup.needs:
-            services.parked[root_id] = self.options
+        if run.unfinished and run.id == self.run_id and (code := code_for(self._log.setup, self.options)):
+            services.kept_code[root_id] = services.kept_code.get(root_id, {}) | {run.id: code}
         elif is_next_in_queue(run) and not services.closed:
-            code = code_for(self._log.setup, services.queued.get(run.id, self.options))
-            Host(services, Replica(services.store, root_id), code)
-        for run_id in services.queued.keys() & self._log.results.keys():
-            del services.queued[run_id]
+            own = run.id in services.kept_code.get(root_id, ())
+            Host(
+                services, Replica(services.store, root_id), {} if own else matching_code(self._log.setup, self.options)
+            )
+        services.forget_code(self._log)
         return copy.deepcopy(ours)  # So that the caller cannot change the transcript through it.
 
     def _finished(self, task: asyncio.Task[Result | None]) -> None:
@@ -261,7 +262,6 @@ class Host:
             binding = await self._bind()
         agent = binding.agent
         self._services.owners[root_id] = self
-        self._services.parked.pop(root_id, None)
         self.journal.lease.secrets = agent.secrets
         if new and log.run.unfinished:
             # Its owner is gone, and the user has moved on.
@@ -290,6 +290,10 @@ class Host:
         if (setup := self._log.setup or (self._new and self._new.template)) is None:
             raise self._replica.store.missing("session", self._replica.root_id)
         self._check()
+        if self._new is None and (
+            code := self._services.kept_code.get(self._replica.root_id, {}).get(self._log.run.id)
+        ):
+            self.options = code_for(setup, code) | self.options
         binding = Binding(self._services, setup, self.options, mid_run=self._new is None)
         await binding.preflight()
         return binding

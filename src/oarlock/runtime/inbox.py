@@ -10,6 +10,7 @@ from oarlock.protocol.events import CancelRequested, RequestClosed, Result
 from oarlock.runtime.endings import ending, result_of
 from oarlock.runtime.host import GRACE
 from oarlock.runtime.journal import Journal
+from oarlock.runtime.merging import code_for
 from oarlock.runtime.options import Options
 from oarlock.runtime.replica import Replica
 from oarlock.runtime.run import Run, take_up
@@ -27,8 +28,8 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
     if request.held and not await store.is_owned(root_id):
         await cancel(services, root_id, run_id)
         raise RequestClosedError(f"Request {request.id} ended with the process of its runner, which cannot park.")
-    seq = (await store.append(root_id, [closed], secrets=services.secrets())).entries[-1][0]
-    run = partial(Run, services, root_id, run_id, seq, services.parked.get(root_id, {}) | options)
+    seq = (await store.append(root_id, [closed], secrets=services.secrets_for(root_id, options))).entries[-1][0]
+    run = partial(Run, services, root_id, run_id, seq, options)
     # An owner cannot park past an answer, so a session that has one is being continued.
     if (host := services.local_owner(root_id)) and not host.leaving:
         return run(host)
@@ -54,10 +55,12 @@ async def attach(services: Services, id: str, after: int | None, options: Option
     run_id = found.id if found.kind == "run" else replica.transcript.run.id
     if not run_id:
         raise NotFoundError(f"Session {found.id} has no run yet.")
+    if extra := options.keys() - code_for(replica.transcript.setup, options).keys():
+        raise ConfigError(f"attach takes only the code that a run needs, so {min(extra)} would have no effect.")
     last = replica.transcript.results.get(run_id)
     latest = last.seq - 1 if last and last.status != "waiting" else replica.seq
     after = latest if after is None else min(after, latest)
-    return Run(services, found.root_id, run_id, after, services.parked.get(found.root_id, {}) | options)
+    return Run(services, found.root_id, run_id, after, options)
 
 
 async def cancel(services: Services, root_id: str, run_id: str | None = None) -> Result | None:
@@ -66,6 +69,8 @@ async def cancel(services: Services, root_id: str, run_id: str | None = None) ->
     log = replica.transcript
     await replica.refresh()
     run = log.run
+    if any(queued.next_run_id == run_id for queued in log.queue):
+        raise ConfigError(f"Run {run_id} is queued, and can only be cancelled with the run ahead of it, {run.id}.")
     if not run.unfinished or run_id not in (None, run.id):
         return None
     if (host := services.local_owner(root_id)) and host.run_id == run.id:
@@ -88,5 +93,5 @@ async def cancel(services: Services, root_id: str, run_id: str | None = None) ->
                     await services.store.append(root_id, [CancelRequested(session_id=root_id, run_id=run.id)])
             await asyncio.sleep(0.05)
             await replica.refresh()
-    services.parked.pop(root_id, None)
+    services.forget_code(log)
     return run.result

@@ -81,15 +81,33 @@ def code_for(setup: Setup | None, options: Options) -> Options:
     return cast(Options, code)
 
 
+def matching_code(setup: Setup | None, options: Options) -> Options:
+    """`code_for`, from options that were not given for this setup: only if they have just the names that it logged."""
+    needs = {key: names for key, names in setup.needs.items() if key != "tools"} if setup else {}
+    fits = setup and _needs(options) == needs and options.get("base_url") == setup.spec.base_url
+    return code_for(setup, options) if fits else {}
+
+
+def provide(services: Services, options: Options) -> None:
+    needs = _needs(options)
+    for other in services.provided:
+        given, earlier = dict[str, Any](options), dict[str, Any](other)
+        alike = _needs(other) == needs and other.get("base_url") == options.get("base_url")
+        if differing := [key for key in needs if alike and given[key] != earlier[key]]:
+            raise ConfigError(
+                f"Other options with the same names were provided before, so a session could get the wrong "
+                f"{differing[0]}. Give them names of their own, or pass them to `answer` and `resume`."
+            )
+    services.provided.append(options)
+
+
 def lent(services: Services, setup: Setup) -> Options:
-    """The code and secrets that a session needs, from the provided options that have just those."""
-    needs = {key: names for key, names in setup.needs.items() if key != "tools"}
+    """The code and secrets that a session needs, from the provided options."""
     for options in services.provided:
-        if _needs(options) == needs and options.get("base_url") == setup.spec.base_url:
-            code = code_for(setup, options)
-            brought = {item.name for item in code.get("tools") or () if isinstance(item, Tool)}
-            if code and all(name in brought or services.tools.get(name) for name in setup.needs.get("tools", ())):
-                return code
+        code = matching_code(setup, options)
+        brought = {item.name for item in code.get("tools") or () if isinstance(item, Tool)}
+        if code and all(name in brought or services.tools.get(name) for name in setup.needs.get("tools", ())):
+            return code
     return {}
 
 
@@ -102,7 +120,7 @@ def _for_provider(setup: Setup, provider: str) -> Setup:
 
 
 def require(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_run: bool) -> None:
-    """A new prompt may bring other hooks. A run that has begun keeps each of its own."""
+    """A new prompt may bring other guards. A run that has begun keeps each of its own."""
     missing, brought = [], _needs(given)
     for option, names in setup.needs.items():
         if option == "tools":
@@ -110,7 +128,7 @@ def require(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_r
         lacking = option not in given and bool(names or option != "tools")
         if mid_run and option in ("hooks", "can_use_tool"):
             names = tuple(name for name in names if name not in brought.get(option, ()))
-            lacking = option not in brought or (option == "hooks" and bool(names))
+            lacking = bool(names)
         if lacking:
             missing.append(f"{option} ({', '.join(names)})" if names else option)
     if missing:

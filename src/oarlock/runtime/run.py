@@ -94,7 +94,7 @@ class Run:
 
 
 async def take_up(services: Services, root_id: str, options: Options) -> Host:
-    host = Host(services, Replica(services.store, root_id), services.parked.get(root_id, {}) | options)
+    host = Host(services, Replica(services.store, root_id), options)
     await host.begun()
     return host
 

@@ -11,6 +11,7 @@ from oarlock.protocol.events import Event, Result
 from oarlock.protocol.requests import Request
 from oarlock.runners.installed.discovery import Report
 from oarlock.runtime import following, inbox, timers
+from oarlock.runtime.merging import provide
 from oarlock.runtime.options import Options, StrPath, checked_options
 from oarlock.runtime.run import Run
 from oarlock.runtime.services import Services
@@ -38,7 +39,7 @@ class Runtime:
 
     def provide(self, **options: Unpack[Options]) -> None:
         """Let this runtime continue the sessions that were opened with these options, whose code is not in the log."""
-        self._services.provided.append(checked_options(options))
+        provide(self._services, checked_options(options))
 
     async def start(self) -> None:
         """Start the timers, if it has them. `async with` does this."""
@@ -86,9 +87,11 @@ class Runtime:
         return await inbox.attach(self._services, id, after, checked_options(options))
 
     async def cancel(self, id: str) -> Result | None:
-        """End the run that a run, session or request id names, wherever it is. None if it had already ended."""
+        """End the run that a run, session or request id names, with all of its tree. None if it had already ended."""
         found = await lookups.find(self._store, id, "session", "run", "request")
         run_id = found.id if found.kind == "run" else None
+        while run_id and (run := await lookups.run(self._store, run_id)).parent_id and run.ended_at is None:
+            run_id = run.parent_id
         if found.kind == "request":
             run_id = (await lookups.request(self._store, found.id))[1]
         return await inbox.cancel(self._services, found.root_id, run_id)

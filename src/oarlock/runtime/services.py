@@ -12,6 +12,7 @@ from oarlock.models.contract import Model
 from oarlock.models.http import ConnectionPool
 from oarlock.models.providers import KEY_VARIABLES
 from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.fold import Transcript
 from oarlock.runtime.options import Options
 from oarlock.runtime.registry import ToolRegistry
 from oarlock.runtime.resources import ResourcePool
@@ -43,10 +44,14 @@ class Services:
         self.hosts: set[Host] = set()
         #: By session: the host that holds its lease.
         self.owners: dict[str, Host] = {}
-        #: By session: the options of a run that parked here, whose code an answer will need.
-        self.parked: dict[str, Options] = {}
-        #: By run: the same for a prompt that was queued here.
-        self.queued: dict[str, Options] = {}
+        #: By session and run: the options of those that parked or were queued here, for their code.
+        self.kept_code: dict[str, dict[str, Options]] = {}
+
+    def forget_code(self, log: Transcript) -> None:
+        """Of the runs that have ended."""
+        ended = {id for id, result in log.results.items() if result.status != "waiting"}
+        if left := {id: code for id, code in self.kept_code.pop(log.session_id, {}).items() if id not in ended}:
+            self.kept_code[log.session_id] = left
 
     def local_owner(self, root_id: str) -> "Host | None":
         host = self.owners.get(root_id)
@@ -62,6 +67,12 @@ class Services:
         """The providers' keys and these, longest first."""
         found = {*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), *more}
         return tuple(sorted((secret for secret in found if len(secret) >= SHORTEST_SECRET), key=len, reverse=True))
+
+    def secrets_for(self, root_id: str, options: Options) -> tuple[str, ...]:
+        """For those who append to a session without hosting it."""
+        owner, given = self.owners.get(root_id), [options, *self.kept_code.get(root_id, {}).values()]
+        keys = [key for each in given for key in (each.get("api_key") or "", *(each.get("headers") or {}).values())]
+        return self.secrets(*keys, *(owner.journal.lease.secrets if owner else ()))
 
     def environment(self, secrets: tuple[str, ...]) -> dict[str, str]:
         """For commands."""

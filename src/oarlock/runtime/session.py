@@ -77,13 +77,14 @@ class Session:
                 run = Run(services, self.id, host.run_id, after, options, host)
                 break
             except SessionBusyError:
-                services.queued[run_id] = options
+                services.kept_code.setdefault(self.id, {})[run_id] = options
                 queued_at = None
                 try:
                     queued_at = await steering.say(services, self._replica, said, options, run_id)
                 finally:
                     if not queued_at:
-                        del services.queued[run_id]
+                        services.kept_code.get(self.id, {}).pop(run_id, None)
+                        services.forget_code(self._replica.transcript)
                 if queued_at:
                     after, run = queued_at - 1, Run(services, self.id, run_id, queued_at, options)
                     self._by_run[run_id] = options
@@ -155,9 +156,11 @@ class Session:
         return copy.deepcopy(self._replica.transcript.messages)
 
     async def fork(self, *, at: Point = None, before: Point = None) -> "Session":
-        """A new session with these options, and the conversation through `at` or up to `before`."""
-        forked = await Sessions(self._services).fork(self.id, at=at, before=before)
-        return Session(self._services, self._options, forked.id)
+        """A new session with the conversation through `at` or up to `before`, and the options of that point."""
+        replica = Replica(self._services.store, (await Sessions(self._services).fork(self.id, at=at, before=before)).id)
+        await replica.refresh()
+        options = self._options if at is before is None else code_for(replica.transcript.setup, self._options)
+        return Session(self._services, options, replica.root_id)
 
     async def rewind(self, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
         """Take the conversation back, by default by one run. With `files`, undo the edits since then as well."""

@@ -56,7 +56,7 @@ class Sessions:
     async def delete(self, id: str) -> None:
         """With its subagents' sessions, its open requests, and the files that no other session has."""
         await whole.delete(self._store, id := await self._root(id))
-        self._services.parked.pop(id, None)
+        self._services.kept_code.pop(id, None)
 
     async def fork(self, id: str, *, at: Point = None, before: Point = None) -> SessionInfo:
         """A new session with the conversation through `at`, or up to `before`: a run's id or an event's number."""

@@ -39,7 +39,9 @@ async def say(
     while log.run.unfinished:
         try:
             events = stamped([event], log.session_id, log.run.id)
-            done = await services.store.append(log.session_id, events, blobs=blobs, secrets=services.secrets())
+            done = await services.store.append(
+                log.session_id, events, blobs=blobs, secrets=services.secrets_for(log.session_id, options)
+            )
             return done.entries[-1][0]
         except NotFoundError:
             await replica.refresh()

@@ -137,6 +137,8 @@ class Store:
             seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
             if lease and (epoch, owner) != (lease.epoch, lease.owner):
                 raise _lost(root_id)
+            if (after or 0) > seq:
+                raise StoreError(f"Session {root_id} was replaced by an older copy of it. Open it again.")
             entries = [] if after in (None, seq) else _read(db, root_id, after or 0, seq)
             if exact and entries:
                 return Appended(entries, False)

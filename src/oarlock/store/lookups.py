@@ -21,7 +21,7 @@ _SOURCES = {
     "run": "SELECT t.id, s.id, s.root_id FROM runs t JOIN sessions s ON s.id = t.session_id",
     "request": "SELECT t.id, s.id, s.root_id FROM requests t JOIN sessions s ON s.id = t.session_id",
 }
-_OWN_RUNS = "FROM runs WHERE root_id = s.root_id AND session_id = s.id"
+_OWN_RUNS = "FROM runs WHERE root_id = s.root_id AND session_id = s.id AND status != 'queued'"
 _SESSIONS = (
     "SELECT s.id, s.root_id, coalesce(s.title, ''), s.cwd, s.forked_from, s.created_at, s.updated_at,"
     f" (SELECT status {_OWN_RUNS} ORDER BY seq DESC LIMIT 1), (SELECT count(*) {_OWN_RUNS}),"
@@ -148,6 +148,9 @@ async def run(store: Store, id: str) -> RunInfo:
 
 
 async def latest_session(store: Store, cwd: str) -> str | None:
-    sql = "SELECT id FROM sessions WHERE cwd = ? AND id = root_id ORDER BY updated_at DESC LIMIT 1"
+    sql = (
+        "SELECT s.id FROM sessions s JOIN runs r ON r.root_id = s.id WHERE s.cwd = ?"
+        " ORDER BY coalesce(r.ended_at, r.started_at) DESC LIMIT 1"
+    )
     row = await store.db.run(lambda db: db.execute(sql, (well_formed(cwd),)).fetchone())
     return str(row[0]) if row else None

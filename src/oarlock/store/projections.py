@@ -33,7 +33,7 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
         case "child" if event.event.type == "result":
             _end(db, event.event)
         case "run_resumed":
-            db.execute("UPDATE runs SET status = 'running' WHERE root_id = ? AND ended_at IS NULL", (session,))
+            db.execute("UPDATE runs SET status = 'running' WHERE root_id = ? AND status = 'waiting'", (session,))
             db.execute("UPDATE runs SET runnable = 1 WHERE id = ?", (run,))
         case "configured":
             db.execute("UPDATE sessions SET cwd = ? WHERE id = ?", (event.setup.cwd, session))
@@ -59,6 +59,12 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
         case "cancel_requested" | "steered" | "queued":
             if not db.execute("SELECT 1 FROM sessions WHERE id = ? AND run_id = ?", (session, run)).fetchone():
                 raise NotFoundError(f"Run {run} has already ended.")
+            if event.type == "queued":
+                db.execute(
+                    "INSERT INTO runs (id, root_id, session_id, agent, seq, status, runnable, started_at)"
+                    " VALUES (?, ?, ?, '', ?, 'queued', 0, ?)",
+                    (event.next_run_id, session, session, event.seq, event.ts),
+                )
 
 
 def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) -> None:
@@ -71,6 +77,8 @@ def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) 
     claim = "UPDATE sessions SET run_id = ? WHERE id = ? AND root_id = ? AND run_id IS NULL"
     if not db.execute(claim, (event.run_id, session, root)).rowcount:
         raise SessionBusyError(f"Session {session} already has a run.")
+    if event.queued:
+        db.execute("DELETE FROM runs WHERE id = ? AND root_id = ? AND status = 'queued'", (event.run_id, root))
     db.execute(
         "INSERT INTO runs (id, root_id, session_id, parent_id, agent, seq, status, runnable, started_at)"
         f" VALUES (?, ?, ?, {_ACTIVE_RUN}, ?, ?, 'running', ?, ?)",
@@ -95,4 +103,4 @@ def _end(db: sqlite3.Connection, event: Result) -> None:
     if final:
         db.execute("UPDATE sessions SET run_id = NULL WHERE id = ?", (event.session_id,))
     else:
-        db.execute("UPDATE runs SET status = 'waiting' WHERE root_id = ? AND ended_at IS NULL", (event.session_id,))
+        db.execute("UPDATE runs SET status = 'waiting' WHERE root_id = ? AND status = 'running'", (event.session_id,))

@@ -1,6 +1,7 @@
 """A stored run as a test: its model's replies are played again, against today's tools and code."""
 
 import os
+import re
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
@@ -61,7 +62,10 @@ async def replay_run(
     if refused := [name for name in (*_OF_THE_MODEL, "base_url") if name in given]:
         raise ConfigError(f"A replay calls no model, so it takes no {refused[0]}.")
     log, run_id = await _recorded(source, run_id, store)
-    log, own = _run_in(log, run_id, given.get("cwd"))
+    log, own = _run_in(log, run_id, given)
+    if hooks := options.get("hooks"):
+        # The log has the prompt as these left it.
+        options["hooks"] = {event: hook for event, hook in hooks.items() if event != "UserPromptSubmit"}
     async with Runtime("memory") as rt:
         session = await rt.open(resume=await _before(rt, log, own), **options)
         rt._services.stand_in = player = _Player(rt, session, own, normalize)
@@ -80,7 +84,7 @@ async def _recorded(source: StrPath, run_id: str | None, store: str | None) -> t
         raise ConfigError(f"Cannot read {source}: {error.strerror}.") from None
 
 
-def _run_in(log: Whole, run_id: str | None, cwd: StrPath | None) -> tuple[Whole, list[Event]]:
+def _run_in(log: Whole, run_id: str | None, given: Options) -> tuple[Whole, list[Event]]:
     """The log with its paths moved to `cwd`, and the events of the run: by default the last that had a prompt."""
     events = branching.events_of(log)
     ids = [
@@ -95,11 +99,15 @@ def _run_in(log: Whole, run_id: str | None, cwd: StrPath | None) -> tuple[Whole,
         raise ConfigError(f"Run {ids[-1]} cannot be replayed: it did not come to its own end ({status}).")
     if state.setup.spec.runner != "native":
         raise ConfigError(f"Run {ids[-1]} cannot be replayed: its model was called by {state.setup.spec.runner}.")
-    if cwd is None and state.setup.host:
+    setup, cwd, dirs = state.setup, given.get("cwd"), given.get("add_dirs") or ()
+    if cwd is None and setup.host:
         raise ConfigError("This run's tools work on files, and a replay runs them. Pass a scratch folder as `cwd`.")
-    if cwd is not None and state.setup.cwd != os.sep:
-        old, new = encode(state.setup.cwd)[1:-1], encode(os.fspath(cwd))[1:-1]
-        log = log._replace(events=[data.replace(old, new) for data in log.events])
+    if len(dirs) < len(setup.add_dirs):
+        raise ConfigError(f"Pass a scratch folder in `add_dirs` for each of the run's: {', '.join(setup.add_dirs)}.")
+    pairs = zip((setup.cwd, *setup.add_dirs), (cwd or setup.cwd, *dirs), strict=False)
+    if moves := {encode(old)[1:-1]: encode(os.fspath(new))[1:-1] for old, new in pairs if old != os.sep}:
+        folders = re.compile(b"|".join(map(re.escape, sorted(moves, key=len, reverse=True))))
+        log = log._replace(events=[folders.sub(lambda found: moves[found[0]], data) for data in log.events])
     return log, [event for event in branching.events_of(log) if event.run_id == ids[-1]]
 
 
@@ -206,10 +214,8 @@ class _Player:
         prompt = next(event for event in self._own if event.type == "user" and event.source == "user")
         files = [Attachment(b.name, b.media_type, log.blobs[b.blob]) for b in prompt.content if b.type == "file"]
         self._seq = [event.seq async for event in self._rt.events(self._session.id)][-1]
-        # What hooks added follows the prompt's own text.
-        text = next((b.text for b in prompt.content if b.type == "text" and not b.text.startswith("\n\n")), prompt.text)
         try:
-            result = await self._session.prompt(text, attachments=files)
+            result = await self._session.prompt(prompt.text, attachments=files)
             while result.status == "waiting" and (answer := await self._answer_to(result.pending[0])):
                 result = await (await self._session.answer(result.pending[0].id, answer)).result()
         except OarlockError as error:
