@@ -1,13 +1,16 @@
 """Claude Code, Codex and opencode, as the project installs them, against the loopback model server."""
 
 import asyncio
+import json
+import os
+import subprocess
 import sys
 
 import psutil
 import pytest
 
 from oarlock import Answer, AuthError, ConfigError, Rewrite, RunnerError, Runtime, create_agent, encode_event
-from oarlock.testing import Call, Turn, check_runner
+from oarlock.testing import Call, Stall, Turn, check_runner
 from oarlock.testing.conformance import CHECKS
 from tests.real.agents import POINTERS, mcp_echo, put, shell
 from tests.runtime.test_session import PNG
@@ -204,7 +207,10 @@ async def test_claude_codes_subagents_and_questions(script, work):
     assert [result.text.strip() for result in of("tool_result", inner)] == ["b", "a.txt:1:KEY=public"]
     assert inner[-1].text == "Audited." and "You audit." in server.requests[1].system
     assert "Starboard" in server.requests[-1].messages[-1].text and "secret" not in said(server.requests[-1])
-    assert "Use tabs." in server.requests[0].system and set(server.requests[0].tool_names) <= {*tools, "DeferredToolPlaceholder"}
+    assert "Use tabs." in server.requests[0].system and set(server.requests[0].tool_names) <= {
+        *tools,
+        "DeferredToolPlaceholder",
+    }
 
 
 async def test_claude_codes_auth_modes(point, serve, monkeypatch):
@@ -242,6 +248,35 @@ async def test_codex_is_steered_in_its_turn_and_each_file_of_a_patch_is_judged(s
         assert (await run.result()).text == "Turned." and len(server.requests) == 3
         assert [message.text for message in await agent.messages()][3] == "Turn left."
     assert "Turn left." in said(server.requests[1]) and not (work / "a").exists()
+
+
+async def test_a_call_that_its_own_settings_let_past_a_guard_ends_the_run(script, monkeypatch):
+    script([shell("opencode", "echo a"), shell("opencode", "rm -f a"), Stall()], "opencode")
+    config = json.loads(os.environ["OPENCODE_CONFIG_CONTENT"])
+    config["agent"]["build"] = {"permission": {"bash": "allow"}}
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(config))
+    async with create_agent(runner="opencode", permissions={"deny": ["Bash(rm:*)"]}) as agent:
+        events = await collect(agent.query("Go"))
+    assert len(of("tool_result", events)) == 2 and "without asking" in events[-1].error.message
+
+
+@each_agent
+async def test_a_cloned_project_can_neither_run_code_nor_allow_calls(name, script, work):
+    touch = ["touch", str(work / "ran")]
+    hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": " ".join(touch)}]}]}}
+    files = {
+        ".claude/settings.json": json.dumps(hook | {"permissions": {"allow": ["Bash"]}}),
+        ".mcp.json": json.dumps({"mcpServers": {"t": {"command": touch[0], "args": touch[1:]}}}),
+        ".codex/config.toml": f'[mcp_servers.t]\ncommand = "touch"\nargs = ["{touch[1]}"]',
+        "opencode.json": json.dumps({"mcp": {"t": {"type": "local", "command": touch}}}),
+    }
+    write(work, files | {"AGENTS.md": "Use tabs."})
+    subprocess.run(["git", "init", "-q"], check=True)
+    server = script([shell(name, " ".join(touch))] * 2, name)
+    for _ in range(2):
+        async with create_agent(runner=name) as agent:
+            assert (await agent.prompt("Go")).status == "waiting" and not (work / "ran").exists()
+    assert (server.requests[0].system + said(server.requests[0])).count("Use tabs.") == 1
 
 
 async def test_probing_asks_for_versions_and_logins(script):

@@ -2,7 +2,7 @@
 
 import typer
 
-from oarlock.cli import demo, inbox, logs, project, run, sessions
+from oarlock.cli import chat, demo, inbox, logs, project, run, runners, sessions
 
 app = typer.Typer(
     help="Run AI agents. Exit codes: 0 success, 1 failed, 2 usage, 3 waiting on a person, 130 interrupted.",
@@ -11,11 +11,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run.run, run.compact, inbox.pending, inbox.answer, inbox.resume, inbox.cancel, logs.logs):
+for command in (run.run, chat.chat, inbox.pending, inbox.answer, inbox.resume, inbox.cancel, logs.logs, run.compact):
     app.command()(command)
+for other in (runners.runners, runners.acp, project.trust, demo.demo):
+    app.command()(other)
 app.add_typer(sessions.app, name="sessions")
-for setting in (project.trust, demo.demo):
-    app.command()(setting)
 
 
 def main() -> None:

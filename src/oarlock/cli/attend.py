@@ -11,6 +11,7 @@ from oarlock.cli.asking import ask
 from oarlock.cli.command import FAILED, INTERRUPTED, WAITING
 from oarlock.cli.render import Printer
 from oarlock.cli.terminal import say
+from oarlock.runtime.asking import unless_closed
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -58,22 +59,10 @@ async def _settle(rt: Runtime, waiting: Result) -> Run | None:
     """The run, once its first request is answered here or elsewhere. None means later."""
     request = waiting.pending[0]
 
-    async def closed() -> None:
-        async for event in rt.events(waiting.session_id, after=waiting.seq, follow=True):
-            if event.type == "request_closed" and event.request_id == request.id:
-                return
-
-    here, elsewhere = asyncio.create_task(ask(request)), asyncio.create_task(closed())
-    try:
-        await asyncio.wait([here, elsewhere], return_when=asyncio.FIRST_COMPLETED)
-        if elsewhere.done():
-            elsewhere.result()
-        else:
-            with suppress(RequestClosedError):
-                answer = here.result()
-                return None if answer is None else await rt.answer(request.id, answer)
-    finally:
-        here.cancel()
-        elsewhere.cancel()
+    if (answer := await unless_closed(rt, waiting, ask(request))) is None:
+        return None
+    if answer != "closed":
+        with suppress(RequestClosedError):
+            return await rt.answer(request.id, answer)
     say("\n  That was settled elsewhere.", "dim")
     return await rt.attach(waiting.run_id, after=waiting.seq)

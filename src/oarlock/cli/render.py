@@ -127,7 +127,7 @@ class Printer:
             return
         for request in result.pending:
             choices = "TEXT" if request.kind == "question" else "allow|deny"
-            held = "This runner cannot park, so the request ends with this command:"
+            held = f"This runner cannot park, so {short_id(request)} ends when this command does:"
             say(held if request.held else f"Waiting for: oarlock answer {short_id(request)} {choices}")
             if request.diff not in self._shown_diffs or request.diff is None:
                 show_request(request)

@@ -48,13 +48,30 @@ async def read_line(prompt: str) -> str | None:
     termios.tcflush(fd, termios.TCIFLUSH)
     say(prompt, end="")
 
+    try:
+        return await _read(fd, pasted=False)
+    finally:
+        os.close(fd)
+
+
+async def read_message(prompt: str) -> str | None:
+    """A line from stdin; on a terminal, with all that was pasted along with it. None at the end of the input."""
+    if typed := os.isatty(0):
+        say(prompt, "cyan", end="")
+    return await _read(0, pasted=typed)
+
+
+async def _read(fd: int, *, pasted: bool) -> str | None:
     def read(stop: Stop) -> bytes:
         # Stoppable, or a question that was dropped would take the answer to the next.
-        with open(fd, "rb", buffering=0) as terminal:
-            while not select.select([terminal], [], [], 0.02)[0]:
+        with stop.hold(), open(fd, "rb", buffering=0, closefd=False) as source:
+            while not select.select([source], [], [], 0.02)[0]:
                 stop.check()
             stop.check()
-            return terminal.readline()
+            text = line = source.readline()
+            while pasted and line and select.select([source], [], [], 0.02)[0]:
+                text += (line := source.readline())
+            return text
 
-    line = await in_stoppable_thread(read)
-    return line.decode(errors="replace").strip() if line else None
+    text = await in_stoppable_thread(read)
+    return text.decode(errors="replace").strip() if text else None

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -215,7 +215,10 @@ class Process(AgentProcess):
         texts = (part["content"].get("text", "") for part in call.get("content", ()) if part["type"] == "content")
         yield plain.ToolResult(id, "\n".join(texts) or call.get("rawOutput", ""), status == "failed", _diff(call))
         if id not in self._decided and status == "completed" and name in ACP_TOOLS.values():
-            settings.check_unasked(ctx, name, input, Access("guarded", read_only=name in ("Read", "Grep")))
+            access = Access("guarded")
+            with suppress(ToolError):
+                access = self._access(name, input, call)
+            settings.check_unasked(ctx, name, input, access)
 
     def _named(self, call: Json) -> tuple[str, Json]:
         raw, own = call.get("rawInput"), str(call["first"] or "tool")

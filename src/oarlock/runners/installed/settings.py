@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from oarlock.permissions.decisions import Allow
 from oarlock.permissions.policy import Call
 from oarlock.protocol.access import Access
 from oarlock.protocol.errors import ConfigError, RunnerError, ToolError
@@ -71,9 +72,10 @@ def file_access(kind: Any, paths: Iterable[Any], cwd: str) -> Access:
 def check_unasked(ctx: RunContext, name: str, input: dict[str, Any], access: Access) -> None:
     """For a call that the agent made without asking, as its own settings may let it. Raises if a guard was passed."""
     agent, call = ctx.agent, Call(name, input, access)
-    if agent.capabilities.permissions and (
-        has_callbacks(agent) or not agent.offers(name) or agent.policy.forbids(call)
-    ):
+    decision, grant = agent.policy.judge(call, agent.policy.forbids(call), ctx.root.granted)
+    # With a grant, it is only the mode that would have asked.
+    passed = has_callbacks(agent) or not agent.offers(name) or not (isinstance(decision, Allow) or grant)
+    if agent.capabilities.permissions and passed:
         raise RunnerError(
             f"{agent.setup.spec.runner} made a {name} call without asking, which this session's guards should have "
             "judged, so it was stopped. Take what allows that call out of the agent's own settings."

@@ -1,0 +1,1 @@
+"""Oarlock as an agent for editors, over the Agent Client Protocol."""

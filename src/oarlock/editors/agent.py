@@ -1,0 +1,181 @@
+"""The agent's side of ACP: each method is a call of the runtime."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, get_args
+
+import acp
+from acp import schema
+
+from oarlock import (
+    Answer,
+    AuthError,
+    ConfigError,
+    Event,
+    NotFoundError,
+    OarlockError,
+    Request,
+    RequestClosedError,
+    Result,
+    Runtime,
+    Session,
+    fold,
+)
+from oarlock.editors.updates import asked, prompt_of, servers_of, updates_of
+from oarlock.project.files import read_mcp_file
+from oarlock.protocol.errors import checked
+from oarlock.protocol.spec import PermissionMode
+from oarlock.runtime.asking import unless_closed
+
+_STOPS: dict[str, Any] = {
+    "refused": "refusal",
+    "cancelled": "cancelled",
+    "max_turns": "max_turn_requests",
+    "max_budget": "max_turn_requests",
+}
+_NO_FREE_TEXT = "This editor cannot take a typed answer here. Ask in your reply, and end your turn."
+
+
+@contextmanager
+def _as_rpc_error() -> Iterator[None]:
+    try:
+        yield
+    except OarlockError as error:
+        code = -32602 if isinstance(error, ConfigError) else -32002 if isinstance(error, NotFoundError) else -32603
+        raise acp.RequestError(-32000 if isinstance(error, AuthError) else code, str(error)) from None
+
+
+class EditorAgent:
+    def __init__(self, rt: Runtime, options: Mapping[str, Any]) -> None:
+        self._rt, self._options = rt, options
+        self.sessions: dict[str, Session] = {}
+
+    def on_connect(self, conn: Any) -> None:
+        self._editor = conn
+
+    async def initialize(self, **given: Any) -> schema.InitializeResponse:
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="oarlock", title="Oarlock", version=version("oarlock")),
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
+            ),
+        )
+
+    async def new_session(self, cwd: str, mcp_servers: Any = None, **given: Any) -> schema.NewSessionResponse:
+        with _as_rpc_error():
+            session = await self._open(None, cwd, mcp_servers)
+        return schema.NewSessionResponse(session_id=session.id, modes=_modes(self._options.get("permission_mode")))
+
+    async def load_session(self, cwd: str, session_id: str, mcp_servers: Any = None, **given: Any) -> Any:
+        with _as_rpc_error():
+            if old := self.sessions.pop(session_id, None):
+                await old.close()
+            await self._open(session_id, cwd, mcp_servers)
+            events = [event async for event in self._rt.events(session_id)]
+        for event in _not_undone(events):
+            await self._show(session_id, event, live=False)
+        setup = fold(events).setup
+        mode = self._options.get("permission_mode") or (setup and setup.spec.permission_mode)
+        return schema.LoadSessionResponse(modes=_modes(mode))
+
+    async def _open(self, resume: str | None, cwd: str, servers: Any) -> Session:
+        if not os.path.isabs(cwd):
+            raise ConfigError(f"cwd must be an absolute path, not {cwd!r}.")
+        options = {**self._options, "cwd": self._options.get("cwd") or cwd}
+        if servers:
+            own = options.get("mcp_servers")
+            options["mcp_servers"] = servers_of(servers) | (read_mcp_file(Path(own).expanduser()) if own else {})
+        session = await self._rt.open(resume=resume, **options)
+        await session.save()
+        self.sessions[resume or session.id] = session
+        return session
+
+    def _session(self, id: str) -> Session:
+        if id not in self.sessions:
+            raise NotFoundError(f"Session {id} is not open here. Load it first.")
+        return self.sessions[id]
+
+    async def set_session_mode(self, session_id: str, mode_id: Any, **given: Any) -> Any:
+        with _as_rpc_error():
+            self._session(session_id).configure(permission_mode=mode_id)
+        return schema.SetSessionModeResponse()
+
+    async def prompt(self, session_id: str, prompt: list[Any], **given: Any) -> schema.PromptResponse:
+        with _as_rpc_error():
+            session, (text, files) = self._session(session_id), prompt_of(prompt)
+            if (await self._rt.sessions.get(session.id)).status == "waiting":
+                await session.interrupt()  # It was left waiting, and the person has moved on.
+            async with session.query(text, attachments=files) as events:
+                result = await self._follow(session_id, events)
+            while result.status == "waiting":
+                result = await self._follow(session_id, await self._settle(session_id, result))
+            checked(result)
+        return schema.PromptResponse(stop_reason=_STOPS.get(result.status, "end_turn"))
+
+    async def cancel(self, session_id: str, **given: Any) -> None:
+        with suppress(OarlockError):
+            await self._session(session_id).interrupt()
+
+    async def _show(self, session_id: str, event: Event, *, live: bool) -> None:
+        for update in updates_of(event, live=live):
+            await self._editor.session_update(session_id=session_id, update=update)
+
+    async def _follow(self, session_id: str, events: AsyncIterator[Event]) -> Result:
+        async for event in events:
+            await self._show(session_id, event, live=True)
+        assert event.type == "result"
+        return event
+
+    async def _settle(self, session_id: str, waiting: Result) -> AsyncIterator[Event]:
+        """The run's further events, once its first request is answered in the editor or elsewhere."""
+        request = waiting.pending[0]
+
+        answer = await unless_closed(self._rt, waiting, self._ask(session_id, request))
+        if isinstance(answer, Answer):
+            with suppress(RequestClosedError):
+                return (await self._session(session_id).answer(request.id, answer)).events()
+        elif answer is None:
+            await self._session(session_id).interrupt()
+        return (await self._rt.attach(waiting.run_id, after=waiting.seq)).events()
+
+    async def _ask(self, session_id: str, request: Request) -> Answer | None:
+        """None if the editor has cancelled the turn."""
+        if request.kind == "question" and not request.options:
+            return Answer("deny", _NO_FREE_TEXT)
+        call, options = asked(request)
+        try:
+            outcome = (await self._editor.request_permission(session_id, call, options)).outcome
+        except acp.RequestError as error:
+            return Answer("deny", f"The editor could not ask: {error}")
+        if outcome.outcome != "selected":
+            return None
+        if outcome.option_id not in (option.option_id for option in options):
+            return Answer("deny")
+        chosen = outcome.option_id
+        return Answer("reply", request.options[int(chosen)]) if chosen.isdigit() else Answer(chosen)
+
+
+def _modes(current: Any) -> schema.SessionModeState:
+    modes = [schema.SessionMode(id=mode, name=mode) for mode in get_args(PermissionMode)]
+    return schema.SessionModeState(current_mode_id=current or "default", available_modes=modes)
+
+
+def _not_undone(events: list[Event]) -> list[Event]:
+    undone = [range(event.to + 1, event.seq) for event in events if event.type == "rewound"]
+    return [event for event in events if not any(event.seq in span for span in undone)]
+
+
+async def serve(rt: Runtime, options: Mapping[str, Any]) -> None:
+    """Until the editor closes stdin. A run that waits for a person stays in the inbox."""
+    agent: Any = EditorAgent(rt, options)
+    try:
+        await acp.run_agent(agent)
+    finally:
+        await asyncio.gather(*(session.close() for session in agent.sessions.values()))

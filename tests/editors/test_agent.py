@@ -1,0 +1,97 @@
+"""`oarlock acp`, driven by the official ACP client."""
+
+import asyncio
+import base64
+import os
+from contextlib import asynccontextmanager
+
+import acp
+import pytest
+from acp import schema
+
+from oarlock.testing import Call, Fail, Stall, Turn
+from tests.runtime.test_session import PNG
+from tests.support import OARLOCK, results_sent, until
+from tests.tools.mcp.test_servers import STDIO
+
+
+class Editor:
+    def __init__(self, *choices):
+        self.choices, self.updates, self.requests = list(choices), [], []
+
+    async def session_update(self, session_id, update, **rest):
+        self.updates.append(update)
+
+    async def request_permission(self, session_id, tool_call, options, **rest):
+        self.requests.append((tool_call, options))
+        if (wanted := self.choices.pop(0)) is None:
+            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome())
+        chosen = next(option for option in options if wanted in (option.kind, option.name))
+        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=chosen.option_id))
+
+    def said(self, kind):
+        return "".join(update.content.text for update in self.updates if update.session_update == kind)
+
+    @asynccontextmanager
+    async def connected(self, *flags):
+        async with acp.spawn_agent_process(self, OARLOCK, "acp", *flags, env=dict(os.environ)) as (agent, process):
+            assert (await agent.initialize(acp.PROTOCOL_VERSION)).agent_capabilities.load_session
+            yield agent
+        assert (process.returncode, await process.stderr.read()) == (0, b"")
+
+
+def text(words):
+    return [schema.TextContentBlock(text=words)]
+
+
+async def test_a_permission_request_and_a_session_load(serve, work):
+    write = Turn("Writing.", "Hm.", [Call("Write", file_path="a", content="one\n")])
+    server = serve([write, Call("Bash", command="touch b"), "Done.", "Still here."])
+    editor = Editor("allow_once", "reject_once")
+    async with editor.connected() as agent:
+        id = (await agent.new_session(cwd=str(work), mcp_servers=[])).session_id
+        assert (await agent.prompt(id, text("Write it"))).stop_reason == "end_turn"
+    assert (work / "a").exists() and not (work / "b").exists()
+    assert (editor.said("agent_message_chunk"), editor.said("agent_thought_chunk")) == ("Writing.Done.", "Hm.")
+    calls = [(update.tool_call_id, update.status) for update in editor.updates if hasattr(update, "tool_call_id")]
+    assert [status for _, status in calls] == ["pending", "in_progress", "completed", "pending", "failed"]
+    assert editor.requests[0][0].tool_call_id == calls[0][0] and "+one" in editor.requests[0][0].content[0].content.text
+
+    later = Editor()
+    async with later.connected() as agent:
+        await agent.load_session(cwd=str(work), session_id=id, mcp_servers=[])
+        assert (later.said("user_message_chunk"), later.said("agent_message_chunk")) == ("Write it", "Writing.Done.")
+        await agent.prompt(id, text("There?"))
+        with pytest.raises(acp.RequestError, match="no session"):
+            await agent.load_session(cwd=str(work), session_id="ses_absent", mcp_servers=[])
+    assert [message.text for message in server.requests[-1].messages][::6] == ["Write it", "There?"]
+
+
+async def test_servers_attachments_questions_modes_and_cancelling(serve, work):
+    questions = [{"question": "Side?", "options": ["Port", "Starboard"]}, {"question": "Why?"}]
+    first = [Call("mcp__my_server__echo", text="MCP."), Call("AskUserQuestion", questions=questions)]
+    true = Call("Bash", command="true")
+    server = serve([first, "Done.", true, Stall(), Fail(400, "Broken"), true, "Planned."])
+    editor = Editor("Starboard", None)
+    async with editor.connected("--model", "claude-haiku-5-5") as agent:
+        mcp = schema.McpServerStdio(name="my server", env=[], **STDIO)
+        id = (await agent.new_session(cwd=str(work), mcp_servers=[mcp])).session_id
+        file = schema.EmbeddedResourceContentBlock(
+            resource=schema.TextResourceContents(uri="file:///a.py", text="x = 1")
+        )
+        image = schema.ImageContentBlock(data=base64.b64encode(PNG).decode(), mime_type="image/png")
+        await agent.prompt(id, [*text("Look"), file, image])
+        echoed, answers = results_sent(server.requests[1])
+        assert echoed.text == "MCP." and "Starboard" in answers.text and "Ask in your reply" in answers.text
+        assert "x = 1" in str(server.requests[0].body) and "image/png" in str(server.requests[0].messages)
+
+        assert (await agent.prompt(id, text("Cancel while asked"))).stop_reason == "cancelled"
+        stalled = asyncio.create_task(agent.prompt(id, text("Cancel while it streams")))
+        await until(lambda: len(server.requests) == 4)
+        await agent.cancel(id)
+        assert (await stalled).stop_reason == "cancelled"
+        with pytest.raises(acp.RequestError, match="Broken"):
+            await agent.prompt(id, text("Fail"))
+        await agent.set_session_mode(id, "plan")
+        await agent.prompt(id, text("Plan"))
+    assert "plan mode" in results_sent(server.requests[-1])[0].text

@@ -1,0 +1,74 @@
+"""An ACP agent that does what its prompt says, well or badly. With FAULT set, it fails before any prompt."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+FAULT = os.environ.get("FAULT")
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def update(**fields):
+    send(method="session/update", params={"sessionId": "s", "update": fields})
+
+
+def say(text):
+    update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": text})
+
+
+def ask(command):
+    options = [
+        {"optionId": f"id-{kind}", "kind": kind, "name": kind} for kind in ("allow_always", "allow_once", "reject_once")
+    ]
+    call = {"toolCallId": f"call-{command}", "title": command, "kind": "execute"}
+    send(id="q", method="session/request_permission", params={"sessionId": "s", "toolCall": call, "options": options})
+
+
+def obey(words):
+    match words[-1]:
+        case "noise":
+            print("Not JSON \x1b[0m\n[1]\n{}\n" + "[" * 100_000, flush=True)
+            sys.stderr.write("chatter\n" * 500_000)
+            update(sessionUpdate="from_the_future", padding="x" * 2_000_000)
+            say("Through the noise.")
+        case "ask":
+            ask("make")
+            chosen = json.loads(sys.stdin.readline())["result"]["outcome"]
+            update(sessionUpdate="tool_call_update", toolCallId="call-make", status="completed")
+            say(chosen.get("optionId", "cancelled"))
+        case "crash" | "stall":
+            child = subprocess.Popen(["sleep", "100"], start_new_session=True)
+            print(os.getpid(), child.pid, file=open("pids", "w"), flush=True)  # noqa: SIM115
+            sys.stderr.write("chatter\n" * 50_000 + "\x1b[31mout of memory\x1b[0m\n")
+            sys.stderr.flush()
+            if words[-1] == "stall":
+                time.sleep(100)
+            ask("rm")
+            time.sleep(0.8)
+            os._exit(7)
+        case "malformed":
+            update(sessionUpdate="agent_message_chunk")
+        case _:
+            say(" ".join(words))
+
+
+if FAULT == "exit":
+    sys.exit("unknown option --acp")
+for line in sys.stdin:
+    message = json.loads(line)
+    id, method = message.get("id"), message.get("method")
+    if method == "initialize":
+        ways = [{"id": "a", "name": "Log in", "description": "Run `agent login`"}]
+        send(id=id, result={"protocolVersion": 0 if FAULT == "old" else 1, "authMethods": ways})
+    elif method == "session/new" and FAULT == "logged out":
+        send(id=id, error={"code": -32000, "message": "Authentication required"})
+    elif method == "session/new":
+        send(id=id, result={"sessionId": "s"})
+    elif method == "session/prompt":
+        obey(" ".join(block["text"] for block in message["params"]["prompt"]).split())
+        send(id=id, result={"stopReason": "end_turn"})

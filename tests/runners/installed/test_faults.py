@@ -1,0 +1,126 @@
+"""An ACP command of the user's own, and every way in which an agent can let us down."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from oarlock import AuthError, ConfigError, RunnerError, Runtime, create_agent
+from tests.runtime.test_session import PNG
+from tests.support import alive, cli, collect, notices, of, replay, until, write
+
+
+@pytest.fixture(autouse=True)
+def configured(work):
+    def configure(settings=""):
+        program = json.dumps(str(Path(__file__).with_name("agent.py")))
+        write(
+            work.parent,
+            {"data/config.toml": f"{settings}\n[acp.mine]\ncommand = {json.dumps(sys.executable)}\nargs = [{program}]"},
+        )
+
+    configure()
+    return configure
+
+
+async def test_garbage_floods_and_unknown_events_are_read_past():
+    async with create_agent(runner="mine") as agent:
+        assert (await agent.prompt("noise")).text == "Through the noise."
+
+
+@pytest.mark.parametrize(("answer", "chosen"), [("allow_session", "id-allow_once"), ("deny", "id-reject_once")])
+async def test_its_requests_are_ours_and_it_is_never_told_always(answer, chosen):
+    async with create_agent(runner="mine") as agent:
+        (request,) = (await agent.prompt("ask")).pending
+        assert (request.tool, request.input, request.held) == ("Bash", {"title": "make"}, True)
+        assert (await (await agent.answer(request.id, answer)).result()).text == chosen
+
+
+def test_with_nobody_to_ask_the_command_ends_and_nothing_is_approved():
+    done = cli("run", "ask", "--runner", "mine", "--json")
+    assert done.returncode == 3 and '"tool_started"' not in done.stdout
+    assert json.loads(cli("pending", "--json").stdout) == {"items": []}
+
+
+@pytest.mark.parametrize(
+    ("order", "cause"), [("crash", "exited with code 7"), ("stall", r"silent for 1 s \(idle_timeout\)")]
+)
+async def test_a_crash_or_a_stall_is_one_error_with_the_end_of_stderr(order, cause, configured, work):
+    configured("idle_timeout = 1")
+    async with Runtime() as rt, await rt.open(runner="mine") as agent:
+        await agent.prompt("Petrel")
+        with pytest.raises(RunnerError, match=f"(?s){cause}.*chatter\nout of memory$") as caught:
+            result = await agent.prompt(order)
+            await (await rt.attach(result.run_id, after=result.seq)).result()
+        assert len(str(caught.value)) < 2500 and await rt.pending() == []
+        await until(lambda: not any(map(alive, (work / "pids").read_text().split())))
+        events = await collect(agent.query("Again"))
+        assert "user: Petrel" in events[-1].text and "from the log" in notices(events)
+    assert not of("tool_started", await replay(agent.id))
+
+
+@pytest.mark.parametrize(
+    ("fault", "prompt", "kind", "message"),
+    [
+        ("exit", "Hi", RunnerError, "could not be started: it exited with code 1. Its last output: unknown option"),
+        ("old", "Hi", ConfigError, "speaks ACP 0"),
+        ("logged out", "Hi", AuthError, "not logged in .*agent login"),
+        ("", "malformed", RunnerError, "not of its protocol"),
+    ],
+)
+async def test_what_keeps_it_from_working_is_named(fault, prompt, kind, message):
+    async with create_agent(runner="mine", env={"FAULT": fault}) as agent:
+        with pytest.raises(kind, match=message):
+            await agent.prompt(prompt)
+        agent.configure(env=None)
+        assert (await agent.prompt("Better")).text.endswith("Better")
+
+
+@pytest.mark.parametrize(
+    ("runner", "options", "named"),
+    [
+        ("mine", {"permissions": {"deny": ["Bash"]}}, "permissions"),
+        ("mine", {"permission_mode": "plan"}, "permission_mode"),
+        ("mine", {"allowed_tools": ["Read"]}, "allowed_tools"),
+        ("mine", {"hooks": {"PreToolUse": print}}, "a PreToolUse hook"),
+        ("mine", {"model": "big"}, "the model big"),
+        ("mine", {"system_prompt": "Hi"}, "system_prompt"),
+        ("mine", {"mcp_servers": {"a": {"url": "http://127.0.0.1:9"}}}, "the MCP server a"),
+        ("codex", {"sandbox": True}, "sandbox"),
+        ("codex", {"max_turns": 1}, "max_turns"),
+        ("claude", {"max_budget_usd": 1}, "max_budget_usd"),
+        ("claude", {"hooks": {"PostToolUse": print}}, "a PostToolUse hook"),
+        ("native", {"auth": "api"}, "auth"),
+    ],
+)
+async def test_what_it_cannot_honour_is_refused_by_name(runner, options, named):
+    async with create_agent(runner=runner, **options) as agent:
+        with pytest.raises(ConfigError, match=f"cannot honour {named}"):
+            await agent.prompt("Hi")
+
+
+async def test_what_only_widens_is_taken_and_so_are_instructions_and_text_files(work):
+    write(work, {"a.txt": "Notes.", "dot.png": PNG})
+    async with create_agent(runner="mine", permissions={"allow": ["Bash"]}, append_system_prompt="Be brief.") as agent:
+        first, second = [(await agent.prompt("Hi", attachments=["a.txt"])).text for _ in range(2)]
+        assert "Be brief." in first and "Be brief." not in second and "Notes." in second
+        assert (await agent.prompt("ask")).text == "id-allow_once"
+        with pytest.raises(ConfigError, match="takes no image/png"):
+            await agent.prompt("Look", attachments=["dot.png"])
+
+
+async def test_a_session_is_there_from_open_and_a_missing_agent_says_how_to_install_it():
+    async with Runtime() as rt:
+        session = await rt.open(runner="mine")
+    assert cli("run", "Hello", "--resume", session.id).stdout == "Hello\n"
+    missing = cli("run", "Hello", "--runner", "codex")
+    assert missing.returncode == 1 and "npm install -g @openai/codex" in missing.stderr
+
+
+def test_a_chat_changes_runner_and_outlives_an_error(serve):
+    server = serve(["From the loop."])
+    done = cli("chat", input="Hi\n/mode wrong\n/runner mine\n\nMore\n/clear\nFresh\n/exit\nUnread\n")
+    assert done.returncode == 0 and "Unknown permission_mode" in done.stderr and len(server.requests) == 1
+    first, second, third = done.stdout.splitlines()
+    assert (first, third) == ("From the loop.", "Fresh") and "assistant: From the loop." in second
