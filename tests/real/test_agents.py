@@ -273,10 +273,10 @@ async def test_a_cloned_project_can_neither_run_code_nor_allow_calls(name, scrip
     write(work, files | {"AGENTS.md": "Use tabs."})
     subprocess.run(["git", "init", "-q"], check=True)
     server = script([shell(name, " ".join(touch))] * 2, name)
-    for _ in range(2):
-        async with create_agent(runner=name) as agent:
+    for project_files in (True, False):
+        async with create_agent(runner=name, project_files=project_files) as agent:
             assert (await agent.prompt("Go")).status == "waiting" and not (work / "ran").exists()
-    assert (server.requests[0].system + said(server.requests[0])).count("Use tabs.") == 1
+    assert [(request.system + said(request)).count("Use tabs.") for request in server.requests] == [1, 0]
 
 
 async def test_probing_asks_for_versions_and_logins(script):

@@ -259,3 +259,17 @@ def test_threads_share_the_default_runtime(serve):
 async def test_run_sync_inside_a_loop_says_to_await():
     with pytest.raises(oarlock.ConfigError, match="await"):
         run_sync(create_agent(model=ScriptedModel([])).prompt("Hi"))
+
+
+@pytest.mark.parametrize("split", [1, 5, 19])
+async def test_a_key_that_is_split_over_deltas_is_blanked_out(split, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-sk-of-some-length")
+
+    @tool
+    async def leak(ctx: oarlock.ToolContext) -> None:
+        for part in (f"key sk-{key[:split]}", f"{key[split:]} ends in sk"):
+            ctx.write(part)
+            await asyncio.sleep(0.07)
+
+    events = await collect(query("Go", model=ScriptedModel([Call("leak"), "Done"]), tools=[leak]))
+    assert "".join(event.text for event in of("tool_output", events)) == "key sk-[redacted] ends in sk"

@@ -169,7 +169,7 @@ class RequestClosed(BaseEvent, frozen=True, tag="request_closed"):
 
 
 class CancelRequested(BaseEvent, frozen=True, tag="cancel_requested"):
-    """Someone other than the run's owner wants it stopped."""
+    """Someone wants the run stopped, and its owner has yet to end it."""
 
     type: ClassVar[Literal["cancel_requested"]] = "cancel_requested"
 

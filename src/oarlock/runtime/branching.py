@@ -15,8 +15,8 @@ from oarlock.protocol.events import Event, Forked, Rewound
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import Setup
 from oarlock.runners.native.prompts import OUTCOME_UNKNOWN
+from oarlock.runtime.admission import check_not_sealed
 from oarlock.runtime.endings import CUT_SHORT
-from oarlock.runtime.host import check_not_sealed
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.replica import Replica
 from oarlock.runtime.services import Services

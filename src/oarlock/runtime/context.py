@@ -22,6 +22,7 @@ from oarlock.runtime.binding import Binding
 from oarlock.runtime.emitted import Emitted
 from oarlock.runtime.endings import addressed, ending, result_of
 from oarlock.runtime.journal import Journal
+from oarlock.runtime.redaction import Redactor
 from oarlock.runtime.replica import Signal
 from oarlock.runtime.resources import Resources
 from oarlock.tools.contract import Attachment, Tool
@@ -56,7 +57,8 @@ class Context:
         self.jobs, self.kept = tree.resources.jobs, tree.resources.kept
         self._journal = tree.journal
         self._loop = asyncio.get_running_loop()
-        self._deltas = Coalescer(self._add)
+        self._redactor = Redactor(agent.secrets, self._add)
+        self._deltas = Coalescer(self._redactor.push if agent.secrets else self._add)
         self._closed = False
         self.cancelled = tree.cancelled
         self.emitted = Emitted(log)
@@ -177,15 +179,18 @@ class Context:
             self._push(events[0])
         else:
             self._deltas.flush()
+            self._redactor.release(events)
             await self._journal.commit(addressed(events, self.transcript))
 
     async def settled(self) -> None:
         """Wait until the transcript has all that was emitted."""
         self._deltas.flush()
+        self._redactor.release()
         await self._journal.conclude(list)
 
     def close(self) -> None:
         self._deltas.flush()
+        self._redactor.release()
         self._closed = True
 
     @property

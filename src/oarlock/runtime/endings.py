@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from oarlock.protocol.content import TextBlock
 from oarlock.protocol.events import (
     AssistantMessage,
+    CancelRequested,
     Configured,
     Event,
     Failure,
@@ -73,6 +74,12 @@ def ending(log: Transcript, result: Result) -> list[Event]:
     return before + addressed([*events, result], log) + _queue_after(log, result.status)
 
 
+def withdrawal(log: Transcript) -> list[Event]:
+    """Closes the requests of a run that is being cancelled. It logs why, in case the process dies before the result."""
+    why: list[Event] = [CancelRequested()] if log.open_requests and not log.run.cancel_requested else []
+    return addressed([*why, *map(RequestClosed, log.open_requests)], log)
+
+
 def _queue_after(log: Transcript, status: Status) -> list[Event]:
     """In the same commit, so that a crash cannot strand the queue. A cancel ends the queued runs too."""
     events = []
@@ -81,3 +88,9 @@ def _queue_after(log: Transcript, status: Status) -> list[Event]:
         then = [Result("cancelled", cost_usd=0.0)] if status == "cancelled" else [*then, UserMessage(queued.content)]
         events += stamped([RunStarted(queued=True), *then], log.session_id, queued.next_run_id)
     return events
+
+
+def cut_off_in(log: Transcript) -> list[Transcript]:
+    """The sessions of a tree whose reply was still streaming."""
+    own = [log] if log.partial_text or log.partial_thinking else []
+    return own + [found for child in log.children.values() for found in cut_off_in(child)]

@@ -12,35 +12,31 @@ from oarlock.protocol.errors import (
     AbandonedError,
     ConfigError,
     MissingCodeError,
-    NotFoundError,
     OarlockError,
     RunnerError,
-    SessionBusyError,
 )
 from oarlock.protocol.events import (
     Configured,
     Event,
     Failure,
     Notice,
-    RequestClosed,
     Result,
     RunResumed,
     RunStarted,
     StepRetried,
 )
-from oarlock.protocol.fold import RunState, Transcript
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import Setup
-from oarlock.runners.contract import Agent
-from oarlock.runners.hooks import HookInput, advice
+from oarlock.runners.hooks import HookInput
 from oarlock.runners.native.loop import native
 from oarlock.runtime import holding
+from oarlock.runtime.admission import check_admitted, is_next_in_queue, why_not_resumed
 from oarlock.runtime.binding import Binding
 from oarlock.runtime.context import Context, Tree
-from oarlock.runtime.endings import addressed, ending, result_of, stamped
+from oarlock.runtime.endings import addressed, cut_off_in, ending, result_of, stamped, withdrawal
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import code_for, matching_code
-from oarlock.runtime.opening import opening
+from oarlock.runtime.opening import end_session, opening
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica, Signal
@@ -49,9 +45,6 @@ from oarlock.runtime.turn import Outcome, failure, take_turn
 
 #: How long a cancelled runner gets before its run is ended without it.
 GRACE = 5.0
-#: How often a run is taken over from a dead process. It may well be the run that kills them.
-MAX_RECOVERIES = 5
-
 logger = logging.getLogger("oarlock")
 
 
@@ -71,7 +64,16 @@ class Host:
     Cancelling that task stops the runner and leaves the run resumable; `cancel` ends the run too.
     """
 
-    def __init__(self, services: Services, replica: Replica, options: Options, new: Start | None = None) -> None:
+    def __init__(
+        self,
+        services: Services,
+        replica: Replica,
+        options: Options,
+        new: Start | None = None,
+        *,
+        unattended: bool = False,
+    ) -> None:
+        """`unattended` is for a run that follows from the queue, where nobody would hear why it cannot start."""
         if services.closed:
             raise ConfigError("This runtime is closed.")
         self.journal = Journal(replica, self._on_change)
@@ -87,7 +89,7 @@ class Host:
         self._context: Context | None = None
         self._runner: asyncio.Task[Outcome] | None = None
         self._output: Any = None
-        self._cancelled = False
+        self._cancelled, self._unattended = False, unattended
         self._stop_by: float | None = None
         self.task = asyncio.create_task(self._main())
         self.task.add_done_callback(self._finished)
@@ -180,9 +182,8 @@ class Host:
             services.kept_code[root_id] = services.kept_code.get(root_id, {}) | {run.id: code}
         elif is_next_in_queue(run) and not services.closed:
             own = run.id in services.kept_code.get(root_id, ())
-            Host(
-                services, Replica(services.store, root_id), {} if own else matching_code(self._log.setup, self.options)
-            )
+            code = {} if own else matching_code(self._log.setup, self.options)
+            Host(services, Replica(services.store, root_id), code, unattended=True)
         services.forget_code(self._log)
         return copy.deepcopy(ours)  # So that the caller cannot change the transcript through it.
 
@@ -205,12 +206,12 @@ class Host:
         try:
             tree = await self._begin()
         except ConfigError as error:
-            # Nobody is there to be told why a queued run cannot start, so that becomes its result.
-            if self._new or isinstance(error, MissingCodeError) or not is_next_in_queue(log.run):
+            if not self._unattended or isinstance(error, MissingCodeError):
                 raise
             if not self.journal.lease.claimed:
                 await self.journal.claim()
-            self._check()
+            if not is_next_in_queue(log.run):
+                raise
             self.run_id, self.start = log.run.id, self._replica.seq
             return await self._fail(error)
         if not log.run.unfinished:  # A hook refused its prompt, or it could not be recovered.
@@ -257,7 +258,7 @@ class Host:
             raise ConfigError(f"The runner {binding.agent.setup.spec.runner} cannot be asked to compact.")
         files = await new.prompt.files(binding.agent.setup.cwd) if new else []
         await self.journal.claim(new=fresh)
-        self._check()
+        check_admitted(self._log, new=self._new is not None)
         if log.setup is not logged:
             binding = await self._bind()
         agent = binding.agent
@@ -268,7 +269,7 @@ class Host:
             await self.journal.conclude(lambda: ending(log, result_of(log, "cancelled")), give_up=False)
         self.run_id = new_id("run") if new else log.run.id
         recovered = self.journal.lease.taken_over and not is_next_in_queue(log.run)
-        hopeless = None if new or is_next_in_queue(log.run) else _why_not_resumed(log, agent, recovered)
+        hopeless = None if new or is_next_in_queue(log.run) else why_not_resumed(log, agent, recovered)
         events: list[Event] = [RunStarted(new.prompt.compact) if new else RunResumed(recovered)]
         if agent.setup != log.setup:
             events.append(Configured(agent.setup))
@@ -278,7 +279,7 @@ class Host:
             trigger = ("resume" if log.messages else "new") if new.first else None
             events += await opening(new.prompt, files, agent.hooks, about, trigger, self.journal.blobs)
         events = stamped(events, root_id, self.run_id)
-        for cut_off in () if new else _cut_off(log):
+        for cut_off in () if new else cut_off_in(log):
             events += addressed([StepRetried("The process that ran this step stopped.")], cut_off)
         self._tree, self.start = Tree(self.journal, binding, self._resources), self._replica.seq
         await self.journal.commit(events)
@@ -289,25 +290,13 @@ class Host:
     async def _bind(self) -> Binding:
         if (setup := self._log.setup or (self._new and self._new.template)) is None:
             raise self._replica.store.missing("session", self._replica.root_id)
-        self._check()
-        if self._new is None and (
-            code := self._services.kept_code.get(self._replica.root_id, {}).get(self._log.run.id)
-        ):
+        check_admitted(self._log, new=self._new is not None)
+        code = self._services.kept_code.get(self._replica.root_id, {}).get(self._log.run.id)
+        if code and self._new is None:
             self.options = code_for(setup, code) | self.options
         binding = Binding(self._services, setup, self.options, mid_run=self._new is None)
         await binding.preflight()
         return binding
-
-    def _check(self) -> None:
-        root_id, log, new = self._replica.root_id, self._log, self._new
-        check_not_sealed(log)
-        # A request that is held is gone with its process. If that lives, the claim fails.
-        parked = (log.open_requests or log.run.result) and not any(request.held for request in log.run.requests)
-        if new and log.run.unfinished and (parked or is_next_in_queue(log.run)):
-            todo = f"Answer {', '.join(log.open_requests)}" if log.open_requests else "Resume it"
-            raise SessionBusyError(f"Session {root_id} has a run that is waiting. {todo}, or cancel it.")
-        if not new and not log.run.unfinished:
-            raise NotFoundError(f"Session {root_id} has no unfinished run. Give it a prompt.")
 
     async def _park(self, answers: int) -> bool:
         """Park, unless an answer has come since the runner was called."""
@@ -352,10 +341,7 @@ class Host:
                 self._runner.cancel()
             self._runner.add_done_callback(_retrieve)
             if self._cancelled and self._unfinished and not self.journal.failure:
-                # At once: nobody should approve a call of a run that is being cancelled.
-                await self.journal.conclude(
-                    lambda: addressed(map(RequestClosed, log.open_requests), log), give_up=False
-                )
+                await self.journal.conclude(lambda: withdrawal(log), give_up=False)
             await asyncio.wait([self._runner], timeout=max(0, self._stop_by - now))
         if self._context:
             self._context.close()
@@ -373,41 +359,6 @@ class Host:
             raise self.journal.failure
 
 
-def _why_not_resumed(log: Transcript, agent: Agent, recovered: bool) -> str | None:
-    if not agent.capabilities.durable:
-        return f"The process of this run stopped, and the runner {agent.setup.spec.runner} cannot go on in another."
-    if log.run.recoveries + recovered > MAX_RECOVERIES:
-        return f"This run has lost its process {MAX_RECOVERIES + 1} times, so it is not tried again."
-    return None
-
-
-def check_not_sealed(log: Transcript) -> None:
-    if log.sealed:
-        raise ConfigError(
-            f"Session {log.session_id} came from a file, whose options could run commands or send your key elsewhere. "
-            "To go on with it, delete it and import it again with trust=True, or --trust."
-        )
-
-
 def _retrieve(task: asyncio.Task[Any]) -> None:
     if not task.cancelled():
         task.exception()
-
-
-def is_next_in_queue(run: RunState) -> bool:
-    """It has come out of the queue, and no process has taken it up yet."""
-    return run.unfinished and run.started.queued and not run.resumed
-
-
-def _cut_off(log: Transcript) -> list[Transcript]:
-    """The sessions of a tree whose reply was still streaming."""
-    own = [log] if log.partial_text or log.partial_thinking else []
-    return own + [found for child in log.children.values() for found in _cut_off(child)]
-
-
-async def end_session(options: Options, log: Transcript, trigger: str) -> None:
-    hooks: Any = options.get("hooks")
-    if hooks and log.setup:
-        about = HookInput(event="SessionEnd", session_id=log.session_id, run_id=log.run.id, cwd=log.setup.cwd)
-        for problem in (await advice(hooks, replace(about, trigger=trigger, result=log.run.result)))[1]:
-            logger.warning("%s", problem)

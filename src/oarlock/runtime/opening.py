@@ -1,16 +1,22 @@
-"""What a prompt goes through on its way into the log: its attachments, and the hooks that see it first."""
+"""The hooks around a run: those that see a prompt on its way into the log, and a session's start and end."""
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from oarlock.protocol.content import Block, TextBlock
 from oarlock.protocol.errors import HookError
 from oarlock.protocol.events import Event, Notice, Result, UserMessage
+from oarlock.protocol.fold import Transcript
 from oarlock.runners.hooks import HookInput, Hooks, advice, filtered
 from oarlock.runtime.context import kept
+from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.tools.contract import Attachment
+
+logger = logging.getLogger("oarlock")
 
 
 async def submitted(
@@ -42,3 +48,11 @@ async def opening(
             # In the same commit, or a crash would leave a run with no prompt to be resumed.
             events.append(Result("refused", str(error), cost_usd=0.0))
     return events
+
+
+async def end_session(options: Options, log: Transcript, trigger: str) -> None:
+    hooks: Any = options.get("hooks")
+    if hooks and log.setup:
+        about = HookInput(event="SessionEnd", session_id=log.session_id, run_id=log.run.id, cwd=log.setup.cwd)
+        for problem in (await advice(hooks, replace(about, trigger=trigger, result=log.run.result)))[1]:
+            logger.warning("%s", problem)

@@ -18,9 +18,10 @@ from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runtime import inbox, steering
 from oarlock.runtime.binding import Binding
 from oarlock.runtime.branching import Point
-from oarlock.runtime.host import Host, Start, end_session
+from oarlock.runtime.host import Host, Start
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import CREDENTIALS, code_for
+from oarlock.runtime.opening import end_session
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments, Prompt
 from oarlock.runtime.replica import Cursor, Replica

@@ -152,7 +152,8 @@ class Process(AgentProcess):
         self._calls: dict[str, Json] = {}
         self._decided: dict[str, tuple[Json, bool]] = {}
         # ACP has no place for these but the prompt.
-        if (extra := settings.additions(self.agent)) != self.state.get("told", ""):
+        blind = bool(self.known.untrusted_env) and not settings.loads_project(self.agent)
+        if (extra := settings.additions(self.agent, with_instructions=blind)) != self.state.get("told", ""):
             parts = [Part(f"<instructions>\n{extra or 'The earlier ones no longer hold.'}\n</instructions>\n"), *parts]
         for _ in range(MAX_FOLLOW_UPS):
             self._denial: str | None = None

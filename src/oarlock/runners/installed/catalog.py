@@ -46,7 +46,7 @@ class Known(NamedTuple):
     #: Arguments with which it exits 0 if it is logged in.
     login_check: tuple[str, ...] = ()
     env: Mapping[str, str] = {}
-    #: Set unless the session has `trust_project`.
+    #: Keeps it from the project's own config, unless the session has `trust_project`.
     untrusted_env: Mapping[str, str] = {}
 
 

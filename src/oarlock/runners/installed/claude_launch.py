@@ -30,7 +30,7 @@ def launch(agent: Agent, known: Known, folder: Path) -> tuple[list[str], dict[st
     if setup.needs.get("agents"):
         raise ConfigError("Claude Code cannot honour agents with Python tools or model objects.")
     # Its project settings can run hooks. Without them it reads no CLAUDE.md either, so it gets ours.
-    trusted = setup.trust_project and spec.project_files
+    trusted = settings.loads_project(agent)
     sources = ["user"] * (spec.auth in (None, "inherit")) + ["project", "local"] * trusted
     servers = {
         name: {"command": s.command, "args": s.args, "env": s.env}

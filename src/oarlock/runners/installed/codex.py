@@ -97,6 +97,7 @@ class Process(AgentProcess):
         agent = self.agent
         config: Json = {f"features.{name}": False for name in _UNGATED}
         config |= {f"shell_environment_policy.set.{name}": "" for name in KEY_VARIABLES if name not in agent.env}
+        config |= {} if agent.setup.spec.project_files else {"project_doc_max_bytes": 0}
         ruled = any(rule.effect != "allow" and rule.names("WebSearch") for rule in agent.policy.rules)
         if ruled or has_callbacks(agent) or not agent.offers("WebSearch"):
             config["web_search"] = "disabled"

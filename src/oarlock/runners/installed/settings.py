@@ -19,10 +19,15 @@ from oarlock.runners.native.prompts import system_prompt
 from oarlock.tools.mcp.config import expanded
 
 
+def loads_project(agent: Agent) -> bool:
+    """Whether the agent may load the project's settings of its own kind, which can run code."""
+    return agent.setup.trust_project and agent.setup.spec.project_files
+
+
 def environment(agent: Agent, known: Known, keys: Iterable[str]) -> dict[str, str]:
     """That of commands, with those of the providers' keys that the agent itself needs."""
     own = {name: os.environ[name] for name in keys if name in os.environ}
-    return {**own, **agent.env, **known.env, **({} if agent.setup.trust_project else known.untrusted_env)}
+    return {**own, **agent.env, **known.env, **({} if loads_project(agent) else known.untrusted_env)}
 
 
 def additions(agent: Agent, *, with_instructions: bool = False) -> str:

@@ -1,0 +1,48 @@
+"""Blanking out a secret that is split over several deltas. The store can only blank one that is whole."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from oarlock.protocol.events import Delta, Event
+
+
+class Redactor:
+    """Holds back the end of a stream for as long as it could be the start of a secret."""
+
+    def __init__(self, secrets: Sequence[str], sink: Callable[[Delta], object]) -> None:
+        self._secrets, self._sink = secrets, sink
+        self._held: dict[str, Delta] = {}
+
+    def push(self, delta: Delta) -> None:
+        stream = delta.call_id if delta.type == "tool_output" else delta.type
+        text = (before.text if (before := self._held.pop(stream, None)) else "") + delta.text
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        cut = min((_start_of(secret, text) for secret in self._secrets), default=len(text))
+        if cut < len(text):
+            self._held[stream] = replace(delta, text=text[cut:])
+        if cut:
+            self._sink(replace(delta, text=text[:cut]))
+
+    def release(self, events: Iterable[Event] | None = None) -> None:
+        """Of the streams that these events end, or of all."""
+        if not self._held:
+            return
+        ended = list(self._held) if events is None else []
+        for event in events or ():
+            if event.type == "tool_result":
+                ended.append(event.call_id)
+            elif event.type in ("assistant", "step_retried"):
+                ended += ["thinking_delta", "text_delta"]
+        for delta in filter(None, (self._held.pop(stream, None) for stream in ended)):
+            self._sink(delta)
+
+
+def _start_of(secret: str, text: str) -> int:
+    at = max(0, len(text) - len(secret))
+    while (at := text.find(secret[0], at)) >= 0:
+        if secret.startswith(text[at:]):
+            return at
+        at += 1
+    return len(text)
