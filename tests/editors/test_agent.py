@@ -9,6 +9,7 @@ import acp
 import pytest
 from acp import schema
 
+from oarlock import create_agent
 from oarlock.testing import Call, Fail, Stall, Turn
 from tests.runtime.test_session import PNG
 from tests.support import OARLOCK, results_sent, until
@@ -95,3 +96,20 @@ async def test_servers_attachments_questions_modes_and_cancelling(serve, work):
         await agent.set_session_mode(id, "plan")
         await agent.prompt(id, text("Plan"))
     assert "plan mode" in results_sent(server.requests[-1])[0].text
+
+
+async def test_a_loaded_session_keeps_its_denials_and_a_turn_is_restrained_or_the_editor_is_told(serve, work):
+    server = serve(["Hi.", Call("Read", file_path=".env"), "Denied.", Stall(), Stall()])
+    id = (await create_agent(permissions={"deny": ["Read(.env)"]}).prompt("Hi")).session_id
+    async with Editor().connected("--allow", "Edit") as agent:
+        await agent.load_session(cwd=str(work), session_id=id, mcp_servers=[])
+        await agent.prompt(id, text("Read it"))
+        assert "forbids" in results_sent(server.requests[-1])[0].text
+        stalled = asyncio.create_task(agent.prompt(id, text("Stall")))
+        await until(lambda: len(server.requests) == 4)
+        with pytest.raises(acp.RequestError, match="middle of a turn"):
+            await agent.set_session_mode(id, "plan")
+        await agent.cancel(id)
+        await stalled
+        at_once, _ = await asyncio.gather(agent.prompt(id, text("Stall")), agent.cancel(id))
+        assert at_once.stop_reason == "cancelled"

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from oarlock import Answer, AuthError, ConfigError, Rewrite, RunnerError, Runtime, create_agent, encode_event
+from oarlock import Answer, AuthError, ConfigError, Rewrite, RunnerError, Runtime, Usage, create_agent, encode_event
 from oarlock.testing import Call, Stall, Turn, check_runner
 from oarlock.testing.conformance import CHECKS
 from tests.real.agents import POINTERS, mcp_echo, put, shell
@@ -182,7 +183,17 @@ async def test_if_it_has_lost_its_session_it_gets_ours(name, script, work, monke
 
 
 async def test_claude_codes_subagents_and_questions(script, work):
-    write(work, {"a.txt": "KEY=public", ".env": "KEY=secret", "CLAUDE.md": "Use tabs."})
+    write(
+        work,
+        {
+            "a.txt": "KEY=public",
+            ".env": "KEY=secret",
+            "b/c": "KEY=secret",
+            "d/e": "KEY=secret",
+            "f/g": "KEY=secret",
+            "CLAUDE.md": "Use tabs.",
+        },
+    )
     options = [{"label": label, "description": "x"} for label in ("Port", "Starboard")]
     ask = Call(
         "AskUserQuestion", questions=[{"question": "Side?", "header": "S", "multiSelect": False, "options": options}]
@@ -193,7 +204,7 @@ async def test_claude_codes_subagents_and_questions(script, work):
     )
     agents = {"auditor": {"description": "Audits.", "prompt": "You audit."}}
     hooks = {"PreToolUse": lambda hook: Rewrite({"command": "echo b"}) if hook.tool == "Bash" else None}
-    rules = {"deny": ["Read(.env)"], "ask": ["Bash"]}
+    rules = {"deny": ["Read(.env)", "Read(/b/**)", f"Read({work}/d/e)", "Read(f)"], "ask": ["Bash"]}
     tools = ["Agent", "Bash", "Grep", "AskUserQuestion"]
     async with create_agent(
         runner="claude", agents=agents, hooks=hooks, permissions=rules, allowed_tools=tools
@@ -277,6 +288,42 @@ async def test_a_cloned_project_can_neither_run_code_nor_allow_calls(name, scrip
         async with create_agent(runner=name, project_files=project_files) as agent:
             assert (await agent.prompt("Go")).status == "waiting" and not (work / "ran").exists()
     assert [(request.system + said(request)).count("Use tabs.") for request in server.requests] == [1, 0]
+
+
+@each_agent
+async def test_write_rules_hold_and_a_changed_prompt_reaches_it(name, script, work):
+    server = script([put(name, work / "a.lock"), "Denied.", "Yes."], name)
+    rules = {"deny": ["Write(*.lock)"]}
+    async with create_agent(runner=name, permissions=rules, permission_mode="acceptEdits") as agent:
+        await agent.prompt("Remember Petrel")
+        agent.configure(append_system_prompt="Speak of oars.")
+        await agent.prompt("Again")
+    sent = server.requests[-1].system + said(server.requests[-1])
+    assert "Speak of oars." in sent and "Petrel" in sent and not (work / "a.lock").exists()
+
+
+async def test_codex_cannot_type_into_an_allowed_shell_nor_leave_a_command_running(script, work):
+    def typing(request):
+        found = re.search(r"session ID (\d+)", said(request))
+        return Call("write_stdin", session_id=int(found[1]) if found else 1, chars="rm victim\n")
+
+    (work / "victim").touch()
+    leave = Call("exec_command", cmd="echo $$ > pid; sleep 100", yield_time_ms=300)
+    script([Call("exec_command", cmd="bash", tty=True, yield_time_ms=300), typing, leave, "Done."], "codex")
+    async with create_agent(runner="codex", permissions={"allow": ["Bash"]}) as agent:
+        assert (await agent.prompt("Go")).text == "Done."
+        assert (work / "victim").exists() and not alive(pid_in(work / "pid"))
+
+
+async def test_claude_codes_interrupted_run_pays_for_itself(script, work):
+    used = Usage(1000, 10)
+    script([Turn(calls=[sleeping("claude")], usage=used), Turn("Back.", usage=used)], "claude")
+    async with create_agent(runner="claude", allowed_tools=["Bash"]) as agent:
+        run = await agent.send("Sleep")
+        await until(lambda: pid_in(work / "pid"))
+        await agent.interrupt()
+        first, second = await run.result(), await agent.prompt("Again")
+    assert first.usage == second.usage == used and first.cost_usd == second.cost_usd > 0
 
 
 async def test_probing_asks_for_versions_and_logins(script):

@@ -215,7 +215,9 @@ def deploying(done):
 async def test_gated_calls_wait_in_place_while_the_run_is_waiting_and_any_process_answers():
     done = []
     agent = create_agent(runner=deploying(done))
-    first, second = (await agent.prompt("Go")).pending
+    waiting = await agent.prompt("Go")
+    first, second = waiting.pending
+    assert waiting.cost_usd is None
     assert (first.held, first.input, done) == (True, {"target": {"name": "a"}}, [])
     assert (await (await agent.answer(first.id, "allow")).result()).pending == (second,)
     answered = await asyncio.to_thread(cli, "answer", second.id, "deny", "--reason", "No.")

@@ -11,18 +11,26 @@ from oarlock.cli.asking import ask
 from oarlock.cli.command import FAILED, INTERRUPTED, WAITING
 from oarlock.cli.render import Printer
 from oarlock.cli.terminal import say
-from oarlock.runtime.asking import unless_closed
+from oarlock.runtime.clients import unless_closed
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-async def attend(rt: Runtime, session_id: str, events: AsyncIterator[Event], as_json: bool) -> int:
-    """Returns the exit code."""
+async def attend(
+    rt: Runtime, session_id: str, events: AsyncIterator[Event], as_json: bool, caught: list[int] | None = None
+) -> int:
+    """Returns the exit code. `caught` is given the signals that came."""
     printer, loop = Printer(as_json), asyncio.get_running_loop()
     following = asyncio.create_task(_follow(rt, events, printer))
     handled = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+
+    def stop(number: int) -> None:
+        following.cancel()
+        if caught is not None:
+            caught.append(number)
+
     for number in handled:
-        loop.add_signal_handler(number, following.cancel)
+        loop.add_signal_handler(number, stop, number)
     try:
         await asyncio.wait([following])
     finally:

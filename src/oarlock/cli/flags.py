@@ -7,11 +7,11 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec.structs import asdict
 from typer import Option
 
 from oarlock import ConfigError, NotFoundError, Runtime, Session
 from oarlock.cli.command import McpFlag
+from oarlock.runtime.clients import with_logged_lists
 
 Text = str | None
 Texts = list[str] | None
@@ -99,15 +99,9 @@ async def open_session(rt: Runtime, flags: Flags, resume: Text, latest: bool) ->
         raise ConfigError("Give --resume or --continue, not both.")
     if latest and (resume := await rt.latest_session(options["cwd"] or ".")) is None:
         raise NotFoundError("No session has worked in this folder yet. Leave out --continue.")
-    if options["permissions"]:
-        options["permissions"] = await _rules_of(rt, resume) | options["permissions"]
+    if resume and options["permissions"]:
+        options["permissions"] = await with_logged_lists(rt, resume, options["permissions"])
     return await rt.open(resume=resume, **options)
-
-
-async def _rules_of(rt: Runtime, session_id: str | None) -> dict[str, Any]:
-    """The logged lists, so that --allow on a resumed session does not drop its deny rules."""
-    setups = [event.setup async for event in rt.events(session_id) if event.type == "configured"] if session_id else []
-    return asdict(setups[-1].spec.permissions) if setups else {}
 
 
 def _schema(path: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from acp import schema
 
 from oarlock import (
     Answer,
+    Attachment,
     AuthError,
     ConfigError,
     Event,
@@ -23,13 +24,14 @@ from oarlock import (
     Result,
     Runtime,
     Session,
+    SessionBusyError,
     fold,
 )
 from oarlock.editors.updates import asked, prompt_of, servers_of, updates_of
 from oarlock.project.files import read_mcp_file
 from oarlock.protocol.errors import checked
 from oarlock.protocol.spec import PermissionMode
-from oarlock.runtime.asking import unless_closed
+from oarlock.runtime.clients import unless_closed, with_logged_lists
 
 _STOPS: dict[str, Any] = {
     "refused": "refusal",
@@ -53,6 +55,8 @@ class EditorAgent:
     def __init__(self, rt: Runtime, options: Mapping[str, Any]) -> None:
         self._rt, self._options = rt, options
         self.sessions: dict[str, Session] = {}
+        #: By session with a prompt under way: whether the editor has cancelled it.
+        self._turns: dict[str, bool] = {}
 
     def on_connect(self, conn: Any) -> None:
         self._editor = conn
@@ -89,6 +93,8 @@ class EditorAgent:
         if not os.path.isabs(cwd):
             raise ConfigError(f"cwd must be an absolute path, not {cwd!r}.")
         options = {**self._options, "cwd": self._options.get("cwd") or cwd}
+        if resume and (rules := options.get("permissions")):
+            options["permissions"] = await with_logged_lists(self._rt, resume, rules)
         if servers:
             own = options.get("mcp_servers")
             options["mcp_servers"] = servers_of(servers) | (read_mcp_file(Path(own).expanduser()) if own else {})
@@ -104,24 +110,40 @@ class EditorAgent:
 
     async def set_session_mode(self, session_id: str, mode_id: Any, **given: Any) -> Any:
         with _as_rpc_error():
+            if session_id in self._turns:
+                raise ConfigError("The mode cannot change in the middle of a turn. Stop the turn first.")
             self._session(session_id).configure(permission_mode=mode_id)
         return schema.SetSessionModeResponse()
 
     async def prompt(self, session_id: str, prompt: list[Any], **given: Any) -> schema.PromptResponse:
         with _as_rpc_error():
-            session, (text, files) = self._session(session_id), prompt_of(prompt)
-            if (await self._rt.sessions.get(session.id)).status == "waiting":
-                await session.interrupt()  # It was left waiting, and the person has moved on.
-            async with session.query(text, attachments=files) as events:
-                result = await self._follow(session_id, events)
-            while result.status == "waiting":
-                result = await self._follow(session_id, await self._settle(session_id, result))
-            checked(result)
-        return schema.PromptResponse(stop_reason=_STOPS.get(result.status, "end_turn"))
+            if session_id in self._turns:
+                raise SessionBusyError(f"Session {session_id} is busy with a prompt.")
+            self._turns[session_id] = False
+            try:
+                status = await self._turn(session_id, *prompt_of(prompt))
+            finally:
+                del self._turns[session_id]
+        return schema.PromptResponse(stop_reason=_STOPS.get(status, "end_turn"))
+
+    async def _turn(self, session_id: str, text: str, files: list[Attachment]) -> str:
+        session = self._session(session_id)
+        if (await self._rt.sessions.get(session.id)).status == "waiting":
+            await session.interrupt()  # It was left waiting, and the person has moved on.
+        if self._turns[session_id]:
+            return "cancelled"
+        async with session.query(text, attachments=files) as events:
+            result = await self._follow(session_id, events)
+        while result.status == "waiting":
+            result = await self._follow(session_id, await self._settle(session_id, result))
+        return checked(result).status
 
     async def cancel(self, session_id: str, **given: Any) -> None:
-        with suppress(OarlockError):
-            await self._session(session_id).interrupt()
+        await asyncio.sleep(0)  # The prompt just before it has yet to begin.
+        if session_id in self._turns:
+            self._turns[session_id] = True
+            with suppress(OarlockError):
+                await self._session(session_id).interrupt()
 
     async def _show(self, session_id: str, event: Event, *, live: bool) -> None:
         for update in updates_of(event, live=live):

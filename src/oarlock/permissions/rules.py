@@ -148,6 +148,18 @@ class Rule:
         path = path.casefold() if self._wide else path  # macOS ignores case.
         return any(test(path) for test in self._path_tests)
 
+    def absolute_patterns(self) -> list[str]:
+        """For an ask or deny rule: its specifier as patterns from the root, for a program that has other bases."""
+        pattern = self.specifier
+        if pattern.startswith("//") or pattern.partition("/")[0] == "~":
+            found = [os.path.expanduser(pattern)]
+        elif "/" not in pattern.removeprefix("**/").rstrip("/") and pattern not in (".", ".."):
+            found = [f"**/{pattern}"]
+        else:
+            folder = re.sub(r"[*?\[\]]", r"\\\g<0>", self._folders[0])
+            found = [f"{folder}/{pattern}", *([pattern] if pattern.startswith("/") else [])]
+        return ["//" + os.path.normpath(path).lstrip("/") for path in found]
+
     @cached_property
     def _path_tests(self) -> list[Callable[[str], bool]]:
         pattern, cwd = self.specifier, self._folders[0]

@@ -22,6 +22,8 @@ class Recorder:
 
     def __init__(self, ctx: "RunContext") -> None:
         self.tool_meta: Mapping[str, ToolMeta] = {}
+        #: Whether this turn has reported what it used.
+        self.priced = False
         self._ctx = ctx
         self._thinking: list[str] = []
         self._blocks: list[str] = []

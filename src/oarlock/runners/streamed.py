@@ -53,13 +53,12 @@ async def _drain(ctx: RunContext, items: Any) -> TurnResult:
     if not inspect.isasyncgen(items):
         getattr(items, "close", list)()
         raise RunnerError("runner_from_stream takes an async generator function: `async def` with `yield`.")
-    priced, ending = False, TurnResult()
+    ending, ctx.recorder.priced = TurnResult(), False
     try:
         async with aclosing(items):
             async for item in items:
                 async with ctx.recorder.handling():
                     await record(ctx, event := _read(item))
-                priced |= isinstance(event, plain.Usage)
                 ending = TurnResult(event.status) if isinstance(event, plain.Stopped) else ending
         await ctx.recorder.flush()
     except Exception:
@@ -67,7 +66,7 @@ async def _drain(ctx: RunContext, items: Any) -> TurnResult:
             await ctx.recorder.flush(whole_only=True)
         raise
     finally:
-        if not priced:
+        if not ctx.recorder.priced:
             with suppress(OarlockError):
                 await ctx.emit(Spent("turn", ctx.agent.model.name, Usage(), None))
     return ending
@@ -108,6 +107,7 @@ async def record(ctx: RunContext, event: plain.Plain) -> None:
         case plain.Session(token) if token != ctx.resume_token:
             await ctx.emit(TokenSet(token))
         case plain.Usage():
+            recorder.priced = True
             usage = Usage(*msgspec.structs.astuple(event)[:4])
             await ctx.emit(Spent("turn", ctx.agent.model.name, usage, event.cost_usd))
         case plain.Error(message):

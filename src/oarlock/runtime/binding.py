@@ -22,7 +22,7 @@ from oarlock.runtime.merging import lent, merged
 from oarlock.runtime.modelling import Models
 from oarlock.runtime.options import GivenAgent, Options, suggestion
 from oarlock.runtime.resources import Resources
-from oarlock.runtime.rulebook import Rulebook, check_matchers
+from oarlock.runtime.rulebook import Rulebook, check_matchers, check_reachable
 from oarlock.runtime.runners import capabilities_of, check_honoured, options_in
 from oarlock.runtime.services import Services
 from oarlock.tools import builtin
@@ -59,7 +59,10 @@ class Binding:
         if runner is not native or setup.spec.auth:
             check_honoured(self._can, setup, given)
         spec, registry = setup.spec, services.tools
-        self._models, self._book = Models(services, spec, given, ours=self._can.models), Rulebook(setup)
+        self._models, self._book = (
+            Models(services, spec, given, ours=self._can.models),
+            Rulebook(setup, self._can.tools),
+        )
         self._candidates = self._named_tools(setup)
         offered = {name: item for name, item in self._candidates.items() if self._book.offers(name)}
         local = any(registry.is_builtin(item) and getattr(item, "local", False) for item in offered.values())
@@ -117,6 +120,8 @@ class Binding:
             env=services.environment(secrets) | (given.get("env") or {}),
             secrets=secrets,
         )
+        if self._can.tools:
+            check_reachable(self.agent.hooks, [*self._can.tools, *tools])
         self._book.check_choices("Agent", self.delegates)
         self._book.check_choices("Skill", project.skills if project else ())
         self.notices += self._book.notices + self._check_names({}, [server.name for server in self._servers])

@@ -47,9 +47,10 @@ def result_of(
 ) -> Result:
     run = log.run
     pending = tuple(log.open_requests.values()) if status == "waiting" else ()
-    result = Result(
-        status, run.text if text is None else text, run.usage, run.cost_usd, len(run.stops), output, pending, error
-    )
+    # Another agent may say what it has spent only at the end of its turn.
+    unreported = log.setup and log.setup.spec.runner != "native" and not (run.cost_usd or run.usage.input_tokens)
+    cost = None if unreported else run.cost_usd
+    result = Result(status, run.text if text is None else text, run.usage, cost, len(run.stops), output, pending, error)
     return replace(result, session_id=log.session_id, run_id=run.id)
 
 

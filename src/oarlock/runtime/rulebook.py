@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 #: What Claude Code's files may call our tools.
 _OLD_NAMES = {"Task": "Agent", "MultiEdit": "Edit", "LS": "Glob", "KillBash": "KillShell"}
+#: An agent that lacks the first does its work under the second's name, so a restriction must pass to that one.
+_KIN = {"Write": "Edit", "NotebookEdit": "Edit", "Glob": "Grep"}
 _TRIGGERS = {
     "PreCompact": ("auto", "manual", "refused"),
     "SessionStart": ("new", "resume"),
@@ -31,7 +33,9 @@ def renamed(text: str) -> str:
 class Rulebook:
     """A mistake in the caller's own options is an error. One in a project's file that only loses leave is a notice."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, own_tools: Collection[str] = ()) -> None:
+        """`own_tools` are those of a runner that brings its own."""
+        self._stand_ins = {name: kin for name, kin in _KIN.items() if kin in own_tools and name not in own_tools}
         spec, self._folders = setup.spec, (setup.cwd, *setup.add_dirs)
         self.notices: list[str] = []
         self._named: list[tuple[Rule, bool]] = []
@@ -49,6 +53,8 @@ class Rulebook:
                 if own or effect != "allow":
                     raise
                 self.notices.append(f"{error} It is left out.")
+        for rule in rules if effect != "allow" else ():
+            rule.tool = self._stand_ins.get(rule.tool, rule.tool)
         self._named += [(rule, own) for rule in rules]
         return rules
 
@@ -115,6 +121,13 @@ def check_matchers(hooks: Hooks, tools: Collection[str], agents: Collection[str]
         if not any(re.fullmatch(part, name) for name in known):
             advice = suggestion(part, known) if known else "That hook takes no matcher."
             raise ConfigError(f"In the {event} matcher {matcher!r}, {part!r} matches nothing. {advice}")
+
+
+def check_reachable(hooks: Hooks, tools: Collection[str]) -> None:
+    """For a runner with tools of its own: a matcher that names only ours would never be called."""
+    for hook in hooks.get("PreToolUse", ()):
+        if hook.matcher and "mcp" not in hook.matcher and not any(re.fullmatch(hook.matcher, name) for name in tools):
+            raise ConfigError(f"The matcher {hook.matcher!r} fits none of this runner's tools: {', '.join(tools)}.")
 
 
 def _alternatives(hooks: Hooks) -> Iterator[tuple[str, str, str]]:

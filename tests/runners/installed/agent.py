@@ -51,12 +51,18 @@ def obey(words):
             ask("rm")
             time.sleep(0.8)
             os._exit(7)
+        case "build":
+            update(sessionUpdate="tool_call", toolCallId="b", title="make", kind="execute", status="in_progress")
+            time.sleep(1.5)
+            say("Still building.")
         case "malformed":
             update(sessionUpdate="agent_message_chunk")
         case _:
             say(" ".join(words))
 
 
+if FAULT == "exit once" and not os.path.exists("tried"):
+    sys.exit(os.mkdir("tried") or "database is locked")
 if FAULT == "exit":
     sys.exit("unknown option --acp")
 for line in sys.stdin:

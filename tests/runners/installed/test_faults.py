@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from oarlock import AuthError, ConfigError, RunnerError, Runtime, create_agent
+from oarlock import AuthError, ConfigError, Hook, RunnerError, Runtime, create_agent
 from tests.runtime.test_session import PNG
-from tests.support import alive, cli, collect, notices, of, replay, until, write
+from tests.support import OARLOCK, alive, cli, collect, notices, of, replay, started, until, wait_for, write
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +124,29 @@ def test_a_chat_changes_runner_and_outlives_an_error(serve):
     assert done.returncode == 0 and "Unknown permission_mode" in done.stderr and len(server.requests) == 1
     first, second, third = done.stdout.splitlines()
     assert (first, third) == ("From the loop.", "Fresh") and "assistant: From the loop." in second
+
+
+async def test_a_quiet_call_that_it_did_not_ask_about_is_work_and_is_logged(configured):
+    configured("idle_timeout = 1")
+    async with create_agent(runner="mine") as agent:
+        events = await collect(agent.query("build"))
+    assert events[-1].status == "success" and [event.name for event in of("tool_result", events)] == ["Bash"]
+
+
+async def test_a_matcher_that_fits_none_of_its_tools_is_refused():
+    with pytest.raises(ConfigError, match="fits none of this runner's tools"):
+        await create_agent(runner="codex", hooks={"PreToolUse": Hook(print, "Write")}).prompt("Hi")
+
+
+def test_a_chat_moves_on_from_a_waiting_run_and_leaves_on_sigterm(work):
+    assert cli("chat", "--runner", "mine", input="ask\n/answer\nNext\n").stdout.endswith("Next\n")
+    (work / "in").write_text("stall\nNever\n")
+    with started(["sh", "-c", 'exec "$0" chat --runner mine < in', OARLOCK]) as chat:
+        wait_for((work / "pids").exists)
+        chat.terminate()
+        assert (chat.communicate()[0], chat.returncode) == ("", 130)
+
+
+async def test_an_agent_that_dies_as_it_starts_is_started_once_more():
+    async with create_agent(runner="mine", env={"FAULT": "exit once"}) as agent:
+        assert (await agent.prompt("Hi")).text == "Hi"

@@ -63,6 +63,7 @@ class _Client:
 class Process(AgentProcess):
     def command(self, folder: Path) -> tuple[list[str], dict[str, str]]:
         self._wire = _Wire(self)
+        self._calls: dict[str, Json] = {}
         return list(self.known.command[1:]), settings.environment(self.agent, self.known, KEY_VARIABLES)
 
     def route(self, message: Json) -> None:
@@ -149,7 +150,7 @@ class Process(AgentProcess):
         return schema.EmbeddedResourceContentBlock(resource=file)
 
     async def turn(self, ctx: RunContext, parts: list[Part]) -> AsyncGenerator[plain.Plain, None]:
-        self._calls: dict[str, Json] = {}
+        self._calls = {}
         self._decided: dict[str, tuple[Json, bool]] = {}
         # ACP has no place for these but the prompt.
         blind = bool(self.known.untrusted_env) and not settings.loads_project(self.agent)
@@ -279,6 +280,22 @@ class Process(AgentProcess):
         self._denial = said.reason if isinstance(said, Deny) else None
         self._decided[id] = raw, not isinstance(said, Deny)
         return self._decided[id][1]
+
+    def is_working(self, ctx: RunContext) -> bool:
+        return super().is_working(ctx) or any(call.get("status") == "in_progress" for call in self._calls.values())
+
+    def last_words(self) -> list[plain.Plain]:
+        """A call that it began without asking is not in the log yet."""
+        running = (call for call in self._calls.values() if call.get("status") == "in_progress")
+        unasked = [call for call in running if call["toolCallId"] not in self._decided]
+        return [
+            event
+            for call in unasked
+            for event in (
+                plain.ToolCall(call["toolCallId"], *self._named(call)),
+                plain.ToolResult(call["toolCallId"], "The turn ended before this call did.", True),
+            )
+        ]
 
     async def interrupt(self) -> None:
         await self._agent.cancel(self.session)

@@ -194,6 +194,9 @@ class Process(AgentProcess):
         self.state["totals"] = totals
         return plain.Usage(new[0] + new[2] + new[3], new[1], new[2], new[3], round(new[4], 9))
 
+    def last_words(self) -> list[plain.Plain]:
+        return [self._usage(message) for message in self.unread() if message["type"] == "result"]
+
     async def interrupt(self) -> None:
         await self._client.interrupt()
 

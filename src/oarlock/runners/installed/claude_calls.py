@@ -54,7 +54,7 @@ def _access(agent: Agent, name: str, cwd: str, input: Json) -> Access:
         return Access("execute", str(input.get("command")), place=cwd)
     if name == "WebFetch":
         return Access("fetch", str(input.get("url")), read_only=True)
-    if name in _HARMLESS:
+    if name in _HARMLESS and not input.get("isolation"):  # That makes a git worktree.
         usual = "general-purpose" if name == "Agent" else None
         return Access("custom", input.get(_HARMLESS[name]) or usual, read_only=True)
     return settings.mcp_access(agent, name.split("__")[1]) if name.startswith("mcp__") else Access("guarded")

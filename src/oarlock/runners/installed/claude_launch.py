@@ -39,7 +39,8 @@ def launch(agent: Agent, known: Known, folder: Path) -> tuple[list[str], dict[st
         for name, s in settings.servers_of(agent).items()
     }
     # So that its searches leave those files out.
-    unread = [r.text for r in agent.policy.rules if r.tool == "Read" and r.effect == "deny" and r.specifier]
+    guards = (r for r in agent.policy.rules if r.tool in ("Read", "Grep") and r.effect == "deny" and r.specifier)
+    unread = [f"Read({pattern}{below})" for r in guards for pattern in r.absolute_patterns() for below in ("", "/**")]
     withheld = [*_NOT_OFFERED, *(name for name in known.capabilities.tools if not agent.offers(name))]
     extra = settings.additions(agent, with_instructions=not trusted)
     flags = {

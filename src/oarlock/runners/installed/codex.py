@@ -26,8 +26,17 @@ from oarlock.runners.installed.handoff import Part, parts_of
 from oarlock.runners.installed.process import AgentProcess, Json
 
 OLDEST = (0, 100)
-#: What these do would not come before the gate.
-_UNGATED = ("multi_agent", "view_image", "goals", "apps", "browser_use", "computer_use", "image_generation")
+#: What these do would not come before the gate. With a terminal, the model could type into an allowed shell.
+_UNGATED = (
+    "unified_exec_tty",
+    "multi_agent",
+    "view_image",
+    "goals",
+    "apps",
+    "browser_use",
+    "computer_use",
+    "image_generation",
+)
 _SHELL = re.compile(r"(/usr(/local)?|/opt/homebrew)?/bin/(ba|z|da)?sh")
 _CALLS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch")
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
@@ -133,8 +142,10 @@ class Process(AgentProcess):
                     await self._log_steering(ctx, params["item"])
         finally:
             steering.cancel()
+        self.left_running = bool(self._items)
         if (turn := message["params"]["turn"])["status"] != "completed":
-            yield plain.Error(f"Codex failed: {(turn.get('error') or {}).get('message') or turn['status']}")
+            said = f"Codex failed: {(turn.get('error') or {}).get('message') or turn['status']}"
+            raise AuthError(said) if "401 Unauthorized" in said else RunnerError(said)
 
     def _events(self, ctx: RunContext, method: str, params: Json) -> Iterator[plain.Plain]:
         item = params.get("item") or {}

@@ -39,6 +39,8 @@ class AgentProcess:
         self.state: Json = {}
         #: The last token that was logged for it. Another means that the conversation has moved on without it.
         self.token: str | None = None
+        #: The turn has ended, and a command of it has not.
+        self.left_running = False
         self.turn_over = asyncio.Event()
         self.turn_over.set()
         self._idle_timeout, self._stderr, self._noise = idle_timeout, Stderr(), ""
@@ -152,9 +154,7 @@ class AgentProcess:
                 async with asyncio.timeout(self._idle_timeout):
                     item = await self._inbox.get()
             except TimeoutError:
-                if self._deciding or any(
-                    call.started is not None and not call.result for call in ctx.transcript.calls.values()
-                ):
+                if self._deciding or self.is_working(ctx):
                     continue
                 raise self.failed(f"was silent for {self._idle_timeout:g} s (idle_timeout), and was stopped") from None
             if item is None:
@@ -177,8 +177,7 @@ class AgentProcess:
                 asked.decided.set_result(value)
 
     def begin_turn(self) -> None:
-        while not self._inbox.empty():
-            self._inbox.get_nowait()
+        self.unread()
         self.turn_over.clear()
 
     async def end_turn(self) -> None:
@@ -196,9 +195,21 @@ class AgentProcess:
                             await self.turn_over.wait()
         finally:
             await _refuse(deciding)
-            if cut_short:
+            if cut_short or self.left_running:
                 self._over.set()
                 await self.closed()
+
+    def unread(self) -> list[Json]:
+        """What came after the turn had stopped reading."""
+        items = (self._inbox.get_nowait() for _ in range(self._inbox.qsize()))
+        return [item for item in items if isinstance(item, dict)]
+
+    def last_words(self) -> list[Plain]:
+        """What an interrupted turn has still reported."""
+        return []
+
+    def is_working(self, ctx: RunContext) -> bool:
+        return any(call.started is not None and not call.result for call in ctx.transcript.calls.values())
 
     def command(self, folder: Path) -> tuple[list[str], dict[str, str]]:
         """Its arguments and environment. `folder` is private, and lasts as long as the process."""

@@ -1,8 +1,10 @@
-"""For clients that put a request to a person, who may meanwhile answer it somewhere else."""
+"""What the clients that sit in front of a person share: the command line and the editor's agent."""
 
 import asyncio
 from collections.abc import Coroutine
 from typing import Any, Literal, TypeVar
+
+from msgspec.structs import asdict
 
 from oarlock.protocol.events import Result
 from oarlock.runtime.runtime import Runtime
@@ -28,3 +30,9 @@ async def unless_closed(rt: Runtime, waiting: Result, asking: Coroutine[Any, Any
     finally:
         here.cancel()
         elsewhere.cancel()
+
+
+async def with_logged_lists(rt: Runtime, session_id: str, rules: dict[str, Any]) -> dict[str, Any]:
+    """So that --allow on a resumed session does not drop its deny rules."""
+    setups = [event.setup async for event in rt.events(session_id) if event.type == "configured"]
+    return (asdict(setups[-1].spec.permissions) if setups else {}) | rules
