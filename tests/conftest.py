@@ -1,11 +1,16 @@
 """Every test gets a scratch HOME and working directory, and none of the machine's keys, endpoints or proxies."""
 
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
 
+from oarlock import Runtime
 from oarlock.runners.installed.catalog import CATALOG, override_variable
+
+# A shell starts background jobs with SIGINT ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 KEPT = ("PATH", "LANG", "TMPDIR", "PYTEST_CURRENT_TEST")
 
@@ -48,3 +53,9 @@ def serve(monkeypatch):
 def wire_model(request):
     """A priced model on each wire format."""
     return request.param
+
+
+@pytest.fixture
+async def rt():
+    async with Runtime() as runtime:
+        yield runtime

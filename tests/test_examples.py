@@ -38,6 +38,7 @@ CASES = {
     "hooks": (["Too early.", FIX, "Green."], ["edited auth.py\nGreen.\n"]),
     "structured_output": (['{"faults": [{"path": "auth.py", "line": 3, "why": "reversed"}]}'], ["auth.py:3 reversed"]),
     "sessions": (lambda request: first(request)[18:].partition(".")[0], ["Petrel\nTern\nPetrel\n"]),
+    "timekeeper": ([Call("clock"), last], ["timekeeper@1 called clock, and said: 20"]),
     "resume": (["Noted.", first], ["My boat is called Petrel.\n"]),
 }
 

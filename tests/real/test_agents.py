@@ -14,6 +14,7 @@ from oarlock import Answer, AuthError, ConfigError, Rewrite, RunnerError, Runtim
 from oarlock.testing import Call, Stall, Turn, check_runner
 from oarlock.testing.conformance import CHECKS
 from tests.real.agents import POINTERS, mcp_echo, put, shell
+from tests.runners.graph.test_example import survives
 from tests.runtime.test_session import PNG
 from tests.support import OARLOCK, alive, cli, collect, finished, notices, of, pid_in, started, until, write
 from tests.test_examples import EXAMPLES
@@ -333,3 +334,12 @@ async def test_probing_asks_for_versions_and_logins(script):
     assert [(info.version, info.logged_in) for info in report.items] == [
         (info.tested, logged_in) for info, logged_in in zip(report.items, (True, False, None), strict=True)
     ]
+
+
+def test_claude_code_is_a_node_of_the_example_graph(script, work):
+    def on_claude():
+        assert cli("agents", "update", "fixer", "runner=claude", "model=claude-sonnet-5-5").returncode == 0
+
+    nodes = survives(work, lambda turns: script(turns, "claude"), on_claude)
+    events = cli("logs", next(run["id"] for run in nodes if run["node"] == "fix"), "--json").stdout
+    assert '"runner":"claude"' in events and '"token_set"' in events

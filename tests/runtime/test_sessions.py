@@ -17,12 +17,6 @@ from tests.runtime.test_subagents import agent as delegate
 from tests.support import cli, collect, of, replay, write
 
 
-@pytest.fixture
-async def rt():
-    async with Runtime() as runtime:
-        yield runtime
-
-
 def rows(table):
     with closing(sqlite3.connect(Path(os.environ["OARLOCK_HOME"], "oarlock.db"))) as db:
         return db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
@@ -63,7 +57,14 @@ async def test_list_get_rename_and_reindex(rt, rich, work):
     assert await rt.sessions.list(limit=1) == await rt.sessions.list(cwd="sub") == [newer]
     assert await rt.sessions.list(after=newer.id) == [older]
     first, child, second = await rt.runs.list(id)
-    assert (child.parent_id, child.agent, await rt.runs.get(child.id[:12])) == (first.id, "general-purpose", child)
+    assert (child.parent_id, child.agent) == (first.id, "general-purpose")
+    detail = await rt.runs.get(child.id[:12])
+    assert (detail.id, detail.cost_usd, detail.input, detail.tool_calls) == (
+        child.id,
+        child.cost_usd,
+        "Help",
+        ("Bash",),
+    )
     assert older.cost_usd == pytest.approx(first.cost_usd + second.cost_usd) and first.cost_usd > child.cost_usd > 0
     assert (await rt.sessions.rename(id, " New\nname ")).title == "New name"
     with pytest.raises(ConfigError, match="subagent"):

@@ -11,6 +11,7 @@ import pytest
 from oarlock import Runtime, encode_event
 from oarlock.store.migrations import MIGRATIONS
 from tests.runtime.test_session import PNG
+from tests.store.formats.make import KEY
 from tests.support import collect, results_sent
 
 FORMATS = Path(__file__).with_name("formats")
@@ -24,7 +25,7 @@ def includes(new, old):
 
 
 @pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
-async def test_it_opens_whole_and_its_parked_run_goes_on(version, serve):
+async def test_it_opens_whole_and_its_parked_run_goes_on(version, serve, monkeypatch):
     with closing(sqlite3.connect("old.db")) as db:
         db.executescript(f"PRAGMA synchronous = OFF; {(FORMATS / f'{version}.sql').read_text()}")
         stored = db.execute("SELECT root_id, data FROM events ORDER BY seq").fetchall()
@@ -40,9 +41,20 @@ async def test_it_opens_whole_and_its_parked_run_goes_on(version, serve):
             old = [json.loads(data) for id, data in stored if id == info.id]
             assert includes([json.loads(encode_event(event)) for event in events], old)
             kinds |= {event.type for event in events}
-        assert "unknown" not in kinds and len(kinds) >= 27
+        assert "unknown" not in kinds and len(kinds) >= 28
+        spent = await rt.cost(by=["day", "model"])
         await rt.sessions.reindex()
-        assert await rt.sessions.list() == listed
+        assert await rt.sessions.list() == listed and await rt.cost(by=["day", "model"]) == spent
+        assert spent.total.nanodollars > 0
+
+        (schedule,) = await rt.schedules.list()
+        assert (schedule.cron, (await rt.runs.get(schedule.last_run_id)).text) == ("0 3 * * *", "one")
+        assert [item.version for item in await rt.agents.versions("echo")] == [1, 2]
+        assert (await rt.run("echo", "Go")).text == "one"
+        assert [entry.value for entry in await rt.memory.search("petrel")] == [{"name": "Pétrel"}]
+        monkeypatch.setenv("OARLOCK_SECRET_KEY", KEY)
+        check = {"env": {"T": "${secret:TOKEN}"}, "graph": {"nodes": [{"id": "a", "command": "echo ${#T}"}]}}
+        assert (await rt.run(check, "Go")).text == str(len("a-stored-secret"))
 
         (request,) = await rt.pending()
         assert (await (await rt.answer(request.id, "there", cwd=".")).result()).text == "Done."

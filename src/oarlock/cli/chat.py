@@ -8,7 +8,7 @@ from typing import Any
 from oarlock import Event, NotFoundError, OarlockError, Runtime, Session
 from oarlock.cli.attend import attend
 from oarlock.cli.command import INTERRUPTED, StoreFlag, execute
-from oarlock.cli.flags import ContinueFlag, Flags, ResumeFlag, open_session, with_flags
+from oarlock.cli.flags import AgentFlag, ContinueFlag, Flags, ResumeFlag, open_session, with_flags
 from oarlock.cli.terminal import read_message, say
 
 _SETTINGS = {"/runner": "runner", "/model": "model", "/mode": "permission_mode"}
@@ -18,11 +18,17 @@ Ctrl-C stops a run, and Ctrl-D leaves."""
 
 
 @with_flags
-def chat(flags: Flags, resume: ResumeFlag = None, latest: ContinueFlag = False, store: StoreFlag = None) -> None:
+def chat(
+    flags: Flags,
+    agent: AgentFlag = None,
+    resume: ResumeFlag = None,
+    latest: ContinueFlag = False,
+    store: StoreFlag = None,
+) -> None:
     """Talk with an agent, on any runner."""
 
     async def body(rt: Runtime) -> int:
-        async with await open_session(rt, flags, resume, latest) as session:
+        async with await open_session(rt, flags, resume, latest, agent) as session:
             say(_HELP, "dim")
             caught: list[int] = []
             while (text := await _next_message()) not in (None, "/exit"):

@@ -1,21 +1,23 @@
 """The flags that set a session's options, which `run`, `chat` and `acp` share."""
 
 import inspect
-import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
+from msgspec.structs import asdict
 from typer import Option
 
-from oarlock import ConfigError, NotFoundError, Runtime, Session
+from oarlock import ConfigError, NotFoundError, Permissions, Runtime, Session
 from oarlock.cli.command import McpFlag
+from oarlock.project.documents import comma_separated, json_object, read_text
 from oarlock.runtime.clients import with_logged_lists
 
 Text = str | None
 Texts = list[str] | None
 Flags = Callable[[], dict[str, Any]]
+AgentFlag = Annotated[Text, Option("--agent", metavar="NAME", help="A saved agent, or NAME@3 for a version.")]
 ResumeFlag = Annotated[Text, Option("--resume", metavar="ID", help="Go on with this session.")]
 ContinueFlag = Annotated[bool, Option("--continue", "-c", help="Go on with this folder's latest session.")]
 
@@ -39,6 +41,7 @@ def _options(
     sandbox: Annotated[bool | None, Option(help="Confine commands to the folders, with no network.")] = None,
     sandbox_network: Annotated[bool, Option("--sandbox-network", help="A sandbox with the network on.")] = False,
     mcp_config: McpFlag = None,
+    memory: Annotated[Texts, Option(metavar="A,B", help="The memory namespaces that it may use.")] = None,
     project_files: Annotated[bool | None, Option(help="Read AGENTS.md, .claude and the like.")] = None,
     trust_project: Annotated[bool | None, Option(help="Let those files allow tools and start servers.")] = None,
     max_budget_usd: Annotated[float | None, Option(help="Stop once the run has cost this much.")] = None,
@@ -65,6 +68,7 @@ def _options(
         "permission_mode": permission_mode,
         "sandbox": {"network": True} if sandbox_network else sandbox,
         "mcp_servers": mcp_config,
+        "memory": _split(memory),
         "project_files": project_files,
         "trust_project": trust_project,
         "max_budget_usd": max_budget_usd,
@@ -93,7 +97,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-async def open_session(rt: Runtime, flags: Flags, resume: Text, latest: bool) -> Session:
+async def open_session(rt: Runtime, flags: Flags, resume: Text, latest: bool, agent: Text) -> Session:
     options = flags()
     if latest and resume is not None:
         raise ConfigError("Give --resume or --continue, not both.")
@@ -101,12 +105,17 @@ async def open_session(rt: Runtime, flags: Flags, resume: Text, latest: bool) ->
         raise NotFoundError("No session has worked in this folder yet. Leave out --continue.")
     if resume and options["permissions"]:
         options["permissions"] = await with_logged_lists(rt, resume, options["permissions"])
-    return await rt.open(resume=resume, **options)
+    elif agent and options["permissions"]:
+        options["permissions"] = added_to((await rt.agents.get(agent)).permissions, options["permissions"])
+    return await rt.open(agent=agent, resume=resume, **options)
+
+
+def added_to(saved: Permissions, rules: dict[str, list[str]]) -> dict[str, list[str]]:
+    """A rule on the command line must not drop a saved agent's own."""
+    return {effect: [*own, *rules.get(effect, ())] for effect, own in asdict(saved).items()}
 
 
 def _schema(path: str) -> dict[str, Any]:
-    from oarlock.project.documents import json_object, read_text
-
     try:
         if schema := json_object(read_text(Path(path))):
             return schema
@@ -116,7 +125,4 @@ def _schema(path: str) -> dict[str, Any]:
 
 
 def _split(values: Texts) -> Texts:
-    """At commas, but not at those inside a rule's brackets."""
-    if values is None:
-        return None
-    return [name.strip() for value in values for name in re.findall(r"(?:\([^)]*\)|[^,])+", value) if name.strip()]
+    return None if values is None else [name for value in values for name in comma_separated(value)]

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from oarlock import Event, Runtime, encode_event
 from oarlock.cli.command import JsonFlag, StoreFlag, execute
-from oarlock.cli.render import brief, dollars
+from oarlock.cli.render import brief, dollars, node_line
 from oarlock.cli.terminal import say, say_json
 
 
@@ -52,6 +52,8 @@ def _told(event: Event) -> str | None:
             answer = event.answer
             said = f"{answer.decision} {answer.text}{' (expired)' * answer.expired}" if answer else "unanswered"
             return f"{event.request_id} closed: {said}".strip()
+        case "node":
+            return node_line(event)
         case "step_retried":
             return f"trying again: {event.reason}"
         case "compacted":

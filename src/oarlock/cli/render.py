@@ -2,10 +2,15 @@
 
 import sys
 import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from oarlock import Event, Request, Result, encode_event
+from oarlock import Event, Request, Result, RunInfo, encode_event
 from oarlock.cli.terminal import say, say_diff, say_json
 from oarlock.protocol.codec import encode
+from oarlock.protocol.events import NodeChanged
+
+T = TypeVar("T")
 
 _ENDINGS = {
     "cancelled": "Cancelled.",
@@ -25,6 +30,33 @@ def dollars(cost: float | None) -> str:
     return "unpriced" if cost is None else f"${cost:.4f}"
 
 
+def who(run: RunInfo) -> str:
+    agent = run.agent + (f"@{run.version}" if run.version else "")
+    return ": ".join(filter(None, (run.node, agent)))
+
+
+def node_line(event: NodeChanged) -> str:
+    again = f" (round {event.round})" if event.round > 1 else ""
+    why = f": {brief(event.text[-1000:])}" if event.text and event.status != "passed" else ""
+    return f"{event.node} {event.status}{again}{why}"
+
+
+def show_list(items: Sequence[T], as_json: bool, row: Callable[[T], Sequence[object]], empty: str) -> None:
+    if as_json:
+        say_json(encode({"items": items}))
+    elif items:
+        show_table([row(item) for item in items])
+    else:
+        say(empty, "dim")
+
+
+def show_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[str(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(map(str.ljust, row, widths)).rstrip(), err=False)
+
+
 def short_id(request: Request) -> str:
     return request.id[:12]
 
@@ -33,7 +65,7 @@ def show_request(request: Request, *, err: bool = True) -> None:
     # Indented, so that a command of several lines cannot pass for our own output.
     say(_indented(request.question), "yellow", err=err)
     if request.detail:
-        say(_indented(request.detail), None if request.kind == "plan" else "dim", err=err)
+        say(_indented(request.detail), "dim" if request.kind == "permission" else None, err=err)
     for number, option in enumerate(request.options, 1):
         say(_indented(f"{number}. {option}"), err=err)
     if request.deadline:
@@ -59,6 +91,7 @@ class Printer:
         self.as_json = as_json
         self.seq = 0
         self._live = sys.stdout.isatty()
+        self._spoke = False
         self._open_line: str | None = None
         self._streamed: set[str] = set()
         self._shown_diffs: set[str | None] = {None}
@@ -70,6 +103,7 @@ class Printer:
             return
         match event.type:
             case "text_delta" if self._live:
+                self._spoke = True
                 self._stream("answer", event.text)
             case "thinking_delta" if self._live:
                 self._stream("thinking", event.text)
@@ -77,6 +111,9 @@ class Printer:
                 self._streamed.add(event.call_id)
                 self._stream(event.call_id, event.text)
             case "assistant":
+                if self._live and event.text and not self._spoke:  # A graph's answer comes whole.
+                    self._stream("answer", event.text)
+                self._spoke = False
                 self.end_line()
                 if not self._live and event.stop_reason == "tool_use" and event.text.strip():
                     say(event.text.strip())
@@ -107,6 +144,8 @@ class Printer:
                     self._line(f"{'Restored' if change.after else 'Removed'} {change.path}", "green")
                 for path, why in event.kept.items():
                     self._line(f"Left {path} as it is: {why}.", "yellow")
+            case "node":
+                self._line(lead + node_line(event), "red" if event.status in ("rejected", "failed") else "dim")
             case "notice":
                 self._line(lead + event.text, "yellow")
 

@@ -8,12 +8,13 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from oarlock import ConfigError, Runtime
+from oarlock import ConfigError, NotFoundError, Runtime
 from oarlock.cli.attend import attend
 from oarlock.cli.command import FAILED, JsonFlag, McpFlag, StoreFlag, execute
-from oarlock.cli.flags import ContinueFlag, Flags, ResumeFlag, Text, Texts, open_session, with_flags
+from oarlock.cli.flags import AgentFlag, ContinueFlag, Flags, ResumeFlag, Text, Texts, open_session, with_flags
 from oarlock.cli.render import Printer
 from oarlock.cli.terminal import say
+from oarlock.protocol.names import COMMANDS, suggestion
 from oarlock.runtime.prompt import MAX_PROMPT_CHARS
 from oarlock.tools.threads import in_thread
 
@@ -23,6 +24,7 @@ def run(
     flags: Flags,
     prompt: Annotated[Text, typer.Argument(help="What to do. Piped input is added to it.")] = None,
     file: Annotated[Texts, Option("--file", "-f", metavar="FILE", help="Attach an image, a PDF or text.")] = None,
+    agent: AgentFlag = None,
     resume: ResumeFlag = None,
     latest: ContinueFlag = False,
     store: StoreFlag = None,
@@ -31,15 +33,28 @@ def run(
     """Give an agent a prompt."""
 
     async def body(rt: Runtime) -> int:
-        text = "\n\n".join(filter(None, (prompt, await in_thread(_piped))))
+        if agent is not None:
+            await _check_known(rt, agent)
+        text = "\n\n".join(filter(None, (prompt, await in_thread(piped))))
         if not text.strip() and not file:
-            raise ConfigError('Give a prompt: oarlock run "what to do", or pipe one in.')
-        session = await open_session(rt, flags, resume, latest)
+            raise ConfigError(f'Give a prompt: oarlock {agent or "run"} "what to do", or pipe one in.')
+        session = await open_session(rt, flags, resume, latest, agent)
         # A path on the command line is relative to the shell, whatever the session's own directory.
         async with session.query(text, attachments=[os.path.abspath(path) for path in file or ()]) as events:
             return await attend(rt, session.id, events, as_json)
 
     execute(store, body)
+
+
+async def _check_known(rt: Runtime, agent: str) -> None:
+    """Before stdin is read, as it may be a mistyped command."""
+    try:
+        await rt.agents.get(agent)
+    except NotFoundError as error:
+        close = suggestion(agent, COMMANDS)
+        raise ConfigError(
+            f"There is no command {agent!r}. {close}" if close.startswith("Did") else str(error)
+        ) from None
 
 
 def compact(
@@ -63,7 +78,7 @@ def compact(
     execute(store, body)
 
 
-def _piped() -> str:
+def piped() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     if not select.select([sys.stdin], [], [], 2)[0]:

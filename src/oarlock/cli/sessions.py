@@ -1,21 +1,19 @@
 """`oarlock sessions`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from oarlock import ConfigError, Runtime, SessionInfo
-from oarlock.cli.command import FAILED, JsonFlag, LimitFlag, StoreFlag, execute
-from oarlock.cli.render import Printer, age, dollars
+from oarlock.cli.command import FAILED, JsonFlag, LimitFlag, StoreFlag, execute, group, write_new
+from oarlock.cli.render import Printer, age, dollars, who
 from oarlock.cli.terminal import say, say_json
 from oarlock.protocol.codec import encode
 from oarlock.runtime.transfer import MAX_BYTES
 from oarlock.tools.threads import in_thread
 
-app = typer.Typer(help="List, copy, rewind and delete stored sessions.", no_args_is_help=True, rich_markup_mode=None)
+app = group("List, copy, rewind and delete stored sessions.")
 Id = Annotated[str, Argument(help="The session.")]
 At = Annotated[str | None, Option(metavar="RUN|N", help="Keep everything through this run or event.")]
 Before = Annotated[str | None, Option(metavar="RUN|N", help="Keep everything before this run or event.")]
@@ -77,7 +75,7 @@ def show(id: Id, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
         depths: dict[str | None, int] = {}
         for run in runs:
             depths[run.id] = depths.get(run.parent_id, 0) + 1
-            about = f"{run.status:10} from event {run.seq}  {dollars(run.cost_usd)}  {run.agent}"
+            about = f"{run.status:10} from event {run.seq}  {dollars(run.cost_usd)}  {who(run)}"
             say(f"{'  ' * depths[run.id]}{run.id}  {about}".rstrip(), err=False)
         return 0
 
@@ -104,14 +102,7 @@ def export(
 
     async def body(rt: Runtime) -> int:
         data = await rt.sessions.export(id)
-        try:
-            if file == "-":
-                say_json(data.removesuffix(b"\n"))
-            else:
-                Path(file).touch(0o600, exist_ok=False)
-                Path(file).write_bytes(data)
-        except OSError as error:
-            raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
+        say_json(data.removesuffix(b"\n")) if file == "-" else write_new(file, data, 0o600)
         return 0
 
     execute(store, body)
@@ -148,6 +139,16 @@ def delete(ids: Annotated[list[str], Argument(help="The sessions.")], store: Sto
             await rt.sessions.delete(id)
             say(f"Deleted {id}.")
         return 0
+
+    execute(store, body)
+
+
+@app.command()
+def prune(days: Annotated[float, Option(help="How long they have been idle.")], store: StoreFlag = None) -> None:
+    """Delete the old sessions, but for those with an unfinished run. What they cost stays on record."""
+
+    async def body(rt: Runtime) -> None:
+        say(f"Deleted {len(await rt.sessions.prune(days))} sessions.")
 
     execute(store, body)
 

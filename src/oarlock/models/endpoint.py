@@ -45,16 +45,20 @@ def canonical_name(name: str | None, environ: Mapping[str, str], config: ModelsC
             "No model is set up. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
             "or name a model, such as ollama:qwen3."
         )
-    provider, _, id = name.partition(":")
-    if provider in PROVIDERS and id:
-        return provider, id
-    for start, provider in BARE_NAMES.items():
-        if name.startswith(start):
-            return provider, name
+    if found := provider_in(name):
+        return found, name.removeprefix(f"{found}:")
     raise ConfigError(
         f"Unknown provider in the model {name!r}. Write provider:id, with one of {', '.join(PROVIDERS)}; "
         f"or a tier: {', '.join(tiers)}."
     )
+
+
+def provider_in(name: str) -> str | None:
+    """The provider that a name says by itself, as a tier does not."""
+    provider, _, id = name.partition(":")
+    if provider in PROVIDERS and id:
+        return provider
+    return next((provider for start, provider in BARE_NAMES.items() if name.startswith(start)), None)
 
 
 def find_endpoint(
@@ -70,7 +74,7 @@ def find_endpoint(
     provider, id = canonical_name(name, environ, config)
     row = PROVIDERS[provider]
     source = "base_url" if base_url else row.url_variable
-    url = _checked_url(base_url or environ.get(row.url_variable, "").strip() or row.base_url, source, provider)
+    url = checked_url(base_url or environ.get(row.url_variable, "").strip() or row.base_url, source, provider)
     key = (environ.get(row.key_variable or "", "") if api_key is None else api_key).strip()
     key_source = "api_key" if api_key is not None or not row.key_variable else row.key_variable
     if not key and row.key_variable and not (url != row.base_url and (row.keyless_elsewhere or headers)):
@@ -92,7 +96,7 @@ def find_endpoint(
     )
 
 
-def _checked_url(url: str, source: str, provider: str) -> str:
+def checked_url(url: str, source: str, provider: str) -> str:
     if provider == "ollama":
         # OLLAMA_HOST is often a bare host, and names the server, not its OpenAI routes.
         url = url if "://" in url else f"http://{url}" + ("" if re.search(r":\d+/?$", url) else ":11434")

@@ -46,7 +46,7 @@ class Rule:
 
     def __init__(self, text: str, effect: Effect, source: str, folders: tuple[str, ...]) -> None:
         self.text, self.effect, self.source = text.strip(), effect, source
-        self._folders, self._wide = folders, effect != "allow"
+        self.folders, self._wide = folders, effect != "allow"
         if len(text) > MAX_RULE_CHARS:
             raise self.error(f"it is longer than {MAX_RULE_CHARS:,} characters")
         if unseen := next((c for c in self.text if not c.isprintable() and c not in "\t\n"), None):
@@ -62,6 +62,11 @@ class Rule:
         if self.specifier:
             self._check()
 
+    def copies_for(self, folders: tuple[str, ...]) -> list["Rule"]:
+        """For a child run. If that works elsewhere, the rule's paths hold in both places."""
+        places = [self.folders] if folders[0] == self.folders[0] else [self.folders, folders]
+        return [Rule(self.text, self.effect, self.source, place) for place in places]
+
     def error(self, problem: str) -> ConfigError:
         return ConfigError(f"Bad rule {self.text!r:.200} in {self.source}: {problem.removesuffix('.')}.")
 
@@ -72,7 +77,7 @@ class Rule:
             if self.specifier.startswith("!") or re.search(r"\{.*,.*\}", self.specifier):
                 raise self.error("a path is a .gitignore pattern with no `!` and no {a,b}. Write a rule for each")
             try:
-                self.matches_path(self._folders[0])
+                self.matches_path(self.folders[0])
             except (ValueError, re.error):
                 raise self.error("that is not a valid .gitignore pattern") from None
         elif self.tool == "WebFetch":
@@ -156,21 +161,21 @@ class Rule:
         elif "/" not in pattern.removeprefix("**/").rstrip("/") and pattern not in (".", ".."):
             found = [f"**/{pattern}"]
         else:
-            folder = re.sub(r"[*?\[\]]", r"\\\g<0>", self._folders[0])
+            folder = re.sub(r"[*?\[\]]", r"\\\g<0>", self.folders[0])
             found = [f"{folder}/{pattern}", *([pattern] if pattern.startswith("/") else [])]
         return ["//" + os.path.normpath(path).lstrip("/") for path in found]
 
     @cached_property
     def _path_tests(self) -> list[Callable[[str], bool]]:
-        pattern, cwd = self.specifier, self._folders[0]
+        pattern, cwd = self.specifier, self.folders[0]
         if not pattern:
-            return [lambda path: self._wide or any(within(path, folder) for folder in self._folders)]
+            return [lambda path: self._wide or any(within(path, folder) for folder in self.folders)]
         if pattern.startswith("//"):
             return self._anchored("/", pattern, follow=True)
         if pattern.partition("/")[0] == "~":
             return self._anchored(os.path.expanduser("~"), pattern[1:], follow=True)
         tests = self._anchored(cwd, pattern, follow=self._wide)
-        if pattern.startswith("/") and (self._wide or any(within(pattern, folder) for folder in self._folders)):
+        if pattern.startswith("/") and (self._wide or any(within(pattern, folder) for folder in self.folders)):
             # One slash means the project's root, but people write absolute paths so.
             tests += self._anchored("/", pattern, follow=self._wide)
         if "/" not in pattern.removeprefix("**/").rstrip("/") and pattern not in (".", ".."):
@@ -191,7 +196,7 @@ class Rule:
 
     def _anywhere(self, pattern: str) -> Callable[[str], bool]:
         matches = self._compiled(pattern)
-        folders = [folder.casefold() for folder in self._folders] if self._wide else self._folders[:1]
+        folders = [folder.casefold() for folder in self.folders] if self._wide else self.folders[:1]
 
         def test(path: str) -> bool:
             folder = next((folder for folder in folders if within(path, folder)), "" if self._wide else None)

@@ -51,18 +51,29 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return seen
 
 
-def front_matter(text: str) -> tuple[dict[str, Any], str]:
-    """The fields that have a value, and the text after them."""
-    import yaml
+def comma_separated(text: str) -> tuple[str, ...]:
+    """Not at the commas inside a rule's brackets."""
+    return tuple(name.strip() for name in re.findall(r"(?:\([^()]*\)|[^,])+", text) if name.strip())
 
+
+def split_front_matter(text: str) -> tuple[str, str]:
+    """Its YAML, and the text after it."""
     if not (found := _FRONT_MATTER.match(text)):
         if text.lstrip().startswith("---"):
             raise ValueError("its front matter has no closing --- line")
-        return {}, text.strip()
+        return "", text.strip()
     if len(found[1]) > MAX_FRONT_MATTER_CHARS:
         raise ValueError(f"its front matter is over the limit of {MAX_FRONT_MATTER_CHARS:,} characters")
     # People write prose here, with the colons and # signs that YAML would take for syntax.
     source = "\n" + _PLAIN_FIELD.sub(lambda field: f"{field[1]}: {json.dumps(field[2], ensure_ascii=False)}", found[1])
+    return source, text[found.end() :].strip()
+
+
+def front_matter(text: str) -> tuple[dict[str, Any], str]:
+    """The fields that have a value, and the text after them."""
+    import yaml
+
+    source, body = split_front_matter(text)
     try:
         depth = 0
         for event in yaml.parse(source, yaml.SafeLoader):
@@ -74,4 +85,4 @@ def front_matter(text: str) -> tuple[dict[str, Any], str]:
         raise ValueError(f"its front matter is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(fields, dict):
         raise ValueError("its front matter must be `key: value` lines")
-    return {str(key): value for key, value in fields.items() if value not in (None, "")}, text[found.end() :].strip()
+    return {str(key): value for key, value in fields.items() if value not in (None, "")}, body

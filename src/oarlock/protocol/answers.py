@@ -26,7 +26,7 @@ def answer_to(request: Request, said: Said) -> Answer:
     if request.kind == "question":
         return _reply(request, answer)
     if answer.decision == "reply":
-        raise ConfigError(f"{said!r:.100} does not answer a {request.kind} request. Say 'allow' or 'deny'.")
+        raise ConfigError(f"{said!r:.100} does not answer this {request.kind} request. Say 'allow' or 'deny'.")
     if answer.decision == "allow_session" and request.grant is None:
         raise ConfigError(f"Request {request.id} must be asked each time, so it can only be allowed once. Say 'allow'.")
     return answer

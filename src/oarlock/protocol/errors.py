@@ -24,6 +24,28 @@ class MissingCodeError(ConfigError):
     code = "missing_code"
 
 
+class SpecError(ConfigError):
+    """An agent or a schedule cannot be saved. `field` is where the fault is, such as `graph.nodes[1].agent`."""
+
+    code = "spec"
+
+    def __init__(self, problem: str, field: str = "", source: str = "") -> None:
+        super().__init__(": ".join(filter(None, (source, field, problem))))
+        self.problem, self.field = problem, field
+
+
+class SecretsKeyError(ConfigError):
+    """The key that the stored secrets were encrypted with is not to be had."""
+
+    code = "secrets_key"
+
+
+class ConflictError(OarlockError):
+    """Something exists already, is in use, or has changed since it was read. Nothing was written."""
+
+    code = "conflict"
+
+
 class NotFoundError(OarlockError):
     code = "not_found"
 
@@ -62,6 +84,18 @@ class RunnerError(OarlockError):
     """A runner reported a failure, fell silent, or broke its contract."""
 
     code = "runner"
+
+
+class GraphError(OarlockError):
+    """A node of a graph failed, or a template or condition could not be worked out."""
+
+    code = "graph"
+
+
+class GateError(GraphError):
+    """A gate did not pass the work."""
+
+    code = "gate"
 
 
 class AbandonedError(OarlockError):

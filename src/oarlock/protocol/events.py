@@ -22,11 +22,18 @@ class BaseEvent(Struct, frozen=True, kw_only=True):
 
 
 class RunStarted(BaseEvent, frozen=True, tag="run_started"):
-    """`compact` is set for a run that only compacts, to its instructions. `queued` marks one that waited its turn."""
+    """`compact` is set for a run that only compacts, to its instructions. `queued` marks one that waited its turn.
+
+    `agent` and `version` name a saved agent, `node` its place in a graph, and `schedule` what started it.
+    """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
     compact: str | None = None
     queued: bool = False
+    agent: str = ""
+    version: int | None = None
+    node: str = ""
+    schedule: str = ""
 
 
 class RunResumed(BaseEvent, frozen=True, tag="run_resumed"):
@@ -241,7 +248,7 @@ class Imported(BaseEvent, frozen=True, tag="imported"):
 
 
 class ChildEvent(BaseEvent, frozen=True, tag="child"):
-    """An event of a subagent, `depth` levels down, which call `call_id` of session `parent_id` started."""
+    """An event of a subagent or a node, `depth` levels down, which call `call_id` of session `parent_id` started."""
 
     type: ClassVar[Literal["child"]] = "child"
     agent: str
@@ -249,6 +256,19 @@ class ChildEvent(BaseEvent, frozen=True, tag="child"):
     parent_id: str
     depth: int
     event: "Event"
+
+
+class NodeChanged(BaseEvent, frozen=True, tag="node"):
+    """A graph's node began or ended. `round` rises each time a gate sends the work back through it.
+
+    `text` is a gate's feedback, or why the node failed.
+    """
+
+    type: ClassVar[Literal["node"]] = "node"
+    node: str
+    status: Literal["started", "done", "skipped", "passed", "rejected", "failed"]
+    round: int = 1
+    text: str = ""
 
 
 class Failure(Struct, frozen=True):
@@ -305,6 +325,7 @@ Event = (
     | Forked
     | Imported
     | ChildEvent
+    | NodeChanged
     | Result
     | UnknownEvent
 )

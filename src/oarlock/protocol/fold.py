@@ -69,6 +69,8 @@ class RunState:
     #: What was said to it, and has not reached the model yet.
     steering: list[Steered] = field(default_factory=list)
     unavailable: set[str] = field(default_factory=set)
+    #: For a graph: the node, round and status of each `node` event.
+    nodes: set[tuple[str, int, str]] = field(default_factory=set)
     plan_approved: bool = False
     compacted: bool = False
     cancel_requested: bool = False
@@ -148,9 +150,14 @@ class Transcript:
             log = log.parent
 
     @property
+    def scope(self) -> "Transcript":
+        """The session whose options it runs under: its own, unless it is a subagent's."""
+        return next((log for log in self.lineage() if log.setup), self)
+
+    @property
     def descendants(self) -> int:
-        """For a root: how many sessions its latest run has started, at any depth."""
-        return len(self._family)
+        """How many sessions its latest run has started, at any depth. A saved agent counts its own."""
+        return sum(1 if child.setup else 1 + child.descendants for child in self.children.values())
 
     def apply(self, event: Event) -> None:
         self.seq, self.session_id = event.seq, self.session_id or event.session_id
@@ -210,6 +217,8 @@ class Transcript:
                 self.queue.append(event)
             case "notice":
                 self.noticed.add(event.text)
+            case "node":
+                run.nodes.add((event.node, event.round, event.status))
             case "token_set":
                 self.resume_token = event.token
             case "rewound":

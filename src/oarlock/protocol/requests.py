@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-RequestKind = Literal["permission", "question", "plan"]
+RequestKind = Literal["permission", "question", "plan", "approval"]
 
 
 class Answer(Struct, frozen=True):
@@ -33,7 +33,8 @@ class Question(Struct, frozen=True):
     detail: str = ""
     timeout: float | None = None
     default: str | Sequence[str] | None = None
-    kind: Literal["question", "plan"] = "question"
+    #: A plan or an approval is answered with allow or deny.
+    kind: Literal["question", "plan", "approval"] = "question"
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -44,7 +45,7 @@ class Request(Struct, frozen=True, kw_only=True):
     run_id: str
     opened_at: float
     kind: RequestKind = "permission"
-    #: The subagent that asks; empty for the session's own agent.
+    #: Who asks: the session's saved agent, its node or subagent, or both as `review/fix`.
     agent: str = ""
     question: str
     detail: str = ""

@@ -3,11 +3,15 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
+
+from oarlock.protocol.graph import Graph, doc
 
 PermissionMode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Auth = Literal["api", "subscription", "inherit"]
 Count = Annotated[int, Meta(ge=1)]
+Dollars = Annotated[float, Meta(gt=0, le=1e9)]
 Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 
 
@@ -37,7 +41,7 @@ class Subagent(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A `command` to start, or a `url`. Any text in it may hold `${VARIABLE}` or `${VARIABLE:-default}`."""
+    """A `command` to start, or a `url`. Any text in it may hold `${VARIABLE:-default}` or `${secret:NAME}`."""
 
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     command: str | None = None
@@ -51,32 +55,51 @@ class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class AgentSpec(Struct, frozen=True, kw_only=True):
-    """Everything about an agent that can be written down. `tools=None` means the built-in tools."""
+    """Everything about an agent that can be written down. The descriptions are what `brief` tells an author."""
 
-    runner: str = "native"
-    model: str | None = None
-    fallback_model: str | None = None
-    base_url: str | None = None
-    auth: Auth | None = None
+    name: Annotated[str, doc("Letters, digits, - and _. By default the name of its file.")] = ""
+    #: Set by the store: from 1 for a saved agent, and 0 for a starter.
+    version: int | None = None
+    description: Annotated[str, doc("What it is for. An agent that has it as a tool reads this.")] = ""
+    runner: Annotated[str, doc("What drives it.")] = "native"
+    graph: Annotated[Graph | None, doc("Makes it a graph of other agents.")] = None
+    model: Annotated[str | None, doc("provider:id or a tier. By default its caller's, or the default tier.")] = None
+    fallback_model: Annotated[str | None, doc("Takes over when the model is not available.")] = None
+    base_url: Annotated[str | None, doc("The model's endpoint.")] = None
+    api_key: Annotated[str | None, doc("`${secret:NAME}`, never the key itself.")] = None
+    headers: Annotated[dict[str, str], doc("For the model's endpoint.")] = {}
+    auth: Annotated[Auth | None, doc("For Claude Code.")] = None
     effort: Effort | None = None
-    max_tokens: Count | None = None
-    context_window: Annotated[int, Meta(ge=1000)] | None = None
-    system_prompt: str | None = None
-    append_system_prompt: str | None = None
-    tools: tuple[str, ...] | None = None
-    allowed_tools: tuple[str, ...] | None = None
-    disallowed_tools: tuple[str, ...] = ()
-    mcp_servers: dict[str, McpServer] = {}
-    agents: dict[str, Subagent] = {}
-    permission_mode: PermissionMode = "default"
-    permissions: Permissions = Permissions()
-    sandbox: Sandbox | None = None
-    project_files: bool = True
-    output_schema: dict[str, Any] | None = None
-    max_turns: Count | None = None
-    max_budget_usd: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    max_tokens: Annotated[Count | None, doc("The most in one reply.")] = None
+    context_window: Annotated[Annotated[int, Meta(ge=1000)] | None, doc("The model's, where it is not known.")] = None
+    system_prompt: Annotated[str | None, doc("Replaces the default one, which is for coding.")] = None
+    append_system_prompt: Annotated[str | None, doc("Adds to it.")] = None
+    tools: Annotated[
+        tuple[str, ...] | None, doc("Tools, saved agents and `mcp__server`s. By default the coding tools; [] for none.")
+    ] = None
+    allowed_tools: Annotated[tuple[str, ...] | None, doc("Offers only these, and runs them unasked.")] = None
+    disallowed_tools: Annotated[tuple[str, ...], doc("Never offered.")] = ()
+    mcp_servers: Annotated[dict[str, McpServer], doc("Servers of its own, by name.")] = {}
+    agents: Annotated[dict[str, Subagent], doc("Subagents of its own, by name.")] = {}
+    memory: Annotated[
+        tuple[str, ...], doc("The namespaces that it may use. `scratchpad` is one for its run tree alone.")
+    ] = ()
+    env: Annotated[dict[str, str], doc("For its commands. A value may hold `${secret:NAME}`.")] = {}
+    permission_mode: Annotated[PermissionMode, doc("By default, edits and commands ask a person.")] = "default"
+    permissions: Annotated[Permissions, doc("Rules such as `Bash(git diff:*)` and `Edit(src/**)`.")] = Permissions()
+    sandbox: Annotated[Sandbox | None, doc("Confines its commands; true for the defaults.")] = None
+    project_files: Annotated[bool, doc("Whether it reads AGENTS.md, .claude and the like.")] = True
+    output_schema: Annotated[dict[str, Any] | None, doc("A JSON Schema that its answer must fit.")] = None
+    max_turns: Annotated[Count | None, doc("The most model calls in a run.")] = None
+    max_budget_usd: Annotated[Dollars | None, doc("The most that a run may cost.")] = None
+    max_daily_usd: Annotated[Dollars | None, doc("The most that all its runs may cost in a day, in UTC.")] = None
+    max_monthly_usd: Annotated[Dollars | None, doc("The same for a calendar month.")] = None
     max_subagents: Annotated[int, Meta(ge=0)] = 100
     max_subagent_depth: Annotated[int, Meta(ge=0, le=20)] = 3
+
+    def __post_init__(self) -> None:
+        if self.graph and self.runner == "native":
+            force_setattr(self, "runner", "graph")
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -94,3 +117,5 @@ class Setup(Struct, frozen=True, kw_only=True):
     trusted_files: tuple[str, ...] | None = None
     host: str | None = None
     needs: dict[str, tuple[str, ...]] = {}
+    #: The saved agents that it uses at any depth, as they were when it first named them.
+    saved: dict[str, AgentSpec] = {}

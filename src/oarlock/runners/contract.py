@@ -1,19 +1,20 @@
 """What a runner is given, and what it gives back."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from oarlock.models.contract import Model
 from oarlock.permissions.decisions import CanUseTool
 from oarlock.permissions.policy import Policy
+from oarlock.permissions.rules import Rule
 from oarlock.protocol.content import FileBlock, Message
 from oarlock.protocol.events import Event, Result, Status
 from oarlock.protocol.fold import Transcript
-from oarlock.protocol.spec import Setup
+from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.hooks import HookEvent, HookInput, Hooks
 from oarlock.runners.output import OutputType
 from oarlock.runners.recorder import Recorder
@@ -41,13 +42,33 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     durable: bool = False
     #: It works on this machine's files, so its sessions stay on this host.
     local: bool = False
+    #: It calls no model by itself, so it costs just what its children do.
+    free: bool = False
     #: Seconds that it may be silent, with no call running and no request open.
     idle_timeout: float | None = 600.0
 
 
+class Unsealed(NamedTuple):
+    env: Mapping[str, str]
+    secrets: Mapping[str, str]
+
+
+class Errand(NamedTuple):
+    """A child run with options of its own: a saved agent by its reference, or a spec with its `code`."""
+
+    agent: str | AgentSpec
+    prompt: str = ""
+    node: str = ""
+    files: tuple[FileBlock, ...] = ()
+    cwd: str | None = None
+    #: For an agent that has none.
+    output_schema: dict[str, Any] | None = None
+    code: Mapping[str, Any] = {}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Agent:
-    """A logged setup, joined to the code and secrets of this process. `name` is a subagent's."""
+    """A logged setup, joined to the code and secrets of this process. `name` is a child's."""
 
     name: str = ""
     setup: Setup
@@ -62,6 +83,8 @@ class Agent:
     spare_tools: Mapping[str, Tool]
     #: Whether `allowed_tools` and `disallowed_tools` let a tool of this name be used.
     offers: Callable[[str], bool]
+    #: The rules of `disallowed_tools`, its own and those above it.
+    never: tuple[Rule, ...]
     #: For a runner that starts the MCP servers by itself.
     servers: tuple[Server, ...]
     #: The project's, by file.
@@ -72,7 +95,12 @@ class Agent:
     hooks: Hooks
     confine: Callable[[list[str]], list[str]]
     env: Mapping[str, str]
-    secrets: tuple[str, ...]
+    #: What must not be logged, longest first.
+    secrets: Iterable[str]
+    #: The environment and the secrets of these names, as the store has them now. Raises ConfigError.
+    unseal: Callable[[Sequence[str]], Awaitable[Unsealed]]
+    #: In place of each tool's own limit.
+    max_result_chars: int | None = None
 
 
 class Closable(Protocol):
@@ -150,6 +178,12 @@ class RunContext(Protocol):
     async def run_child(self, call_id: str, name: str, prompt: str) -> Result | None:
         """Start a subagent for a call, or go on with the one that it has. None means that it waits for a person."""
 
+    async def run_errand(self, key: str, errand: Errand) -> Result | None:
+        """The same for an agent with options of its own. It is started once for each `key`."""
+
+    async def reached_cap(self) -> bool:
+        """Whether it, or an agent above it, has spent what it may in this day or month. If so, it says which."""
+
     async def begin_child(self, call_id: str, name: str, prompt: str) -> "RunContext":
         """A context in which to log a subagent that the runner drives by itself."""
 
@@ -169,6 +203,8 @@ class TurnResult(Struct, frozen=True):
 
     status: Status = "success"
     text: str | None = None
+    #: The answer as JSON data, where it is more than text.
+    output: Any = None
 
 
 Runner = Callable[[RunContext, Emit], Awaitable[TurnResult]]

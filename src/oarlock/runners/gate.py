@@ -33,9 +33,8 @@ class Verdict(NamedTuple):
 
 def policy_of(ctx: RunContext) -> Policy:
     policy = ctx.agent.policy
-    return (
-        dataclasses.replace(policy, mode="default") if policy.mode == "plan" and ctx.root.run.plan_approved else policy
-    )
+    approved = policy.mode == "plan" and ctx.transcript.scope.run.plan_approved
+    return dataclasses.replace(policy, mode="default") if approved else policy
 
 
 def has_callbacks(agent: Agent) -> bool:
@@ -125,7 +124,7 @@ def new_request(ctx: RunContext, **fields: Any) -> Request:
         "id": new_id("req"),
         "session_id": ctx.session_id,
         "run_id": ctx.run_id,
-        "agent": ctx.agent.name,
+        "agent": "/".join(filter(None, (ctx.root.run.started.agent, ctx.agent.name))),
         "held": not ctx.agent.capabilities.durable,
     }
     return Request(opened_at=time.time(), **made, **fields)

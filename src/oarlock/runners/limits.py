@@ -1,8 +1,11 @@
 """How much a run may still spend, and how much its model can hold."""
 
+import math
+
 from oarlock.models.contract import Model
 from oarlock.models.remote import HttpModel
 from oarlock.protocol.errors import ModelError
+from oarlock.protocol.spec import AgentSpec
 from oarlock.runners.contract import RunContext
 
 
@@ -10,14 +13,24 @@ class OverBudget(Exception):
     """Raised in place of a model call."""
 
 
-def over_budget(ctx: RunContext) -> bool:
-    """The budget is for the whole run tree. A cost that is not known cannot be held to it, and fails the run."""
-    budget, spent = ctx.agent.setup.spec.max_budget_usd, ctx.root.run.cost_usd
-    if budget is None:
-        return False
-    if spent is None:
-        raise ModelError("max_budget_usd is set, and a reply came with no cost or token counts, so it cannot be kept.")
-    return spent >= budget
+async def over_budget(ctx: RunContext) -> bool:
+    """A budget is for a run and all below it. A cost that is not known cannot be held to it, and fails the run."""
+    capped = False
+    for log in ctx.transcript.lineage():
+        if log.setup and (limit := limit_in(log.setup.spec)):
+            if log.run.cost_usd is None:
+                raise ModelError(
+                    f"{limit} is set, and a reply came with no cost or token counts, so it cannot be kept."
+                )
+            if log.run.cost_usd >= (log.setup.spec.max_budget_usd or math.inf):
+                return True
+            capped = True
+    return capped and await ctx.reached_cap()
+
+
+def limit_in(spec: AgentSpec) -> str | None:
+    """The name of a limit on its cost, if it has one."""
+    return next((name for name in ("max_budget_usd", "max_daily_usd", "max_monthly_usd") if getattr(spec, name)), None)
 
 
 async def context_window(ctx: RunContext, model: Model) -> int | None:

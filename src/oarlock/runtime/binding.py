@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,17 +14,21 @@ from oarlock.permissions.policy import Call, Policy
 from oarlock.permissions.rules import Rule
 from oarlock.protocol.access import Access
 from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.names import SECRET
 from oarlock.protocol.spec import Setup, Subagent
-from oarlock.runners.contract import Agent
+from oarlock.runners.contract import Agent, Unsealed
+from oarlock.runners.limits import limit_in
 from oarlock.runners.native.loop import native
 from oarlock.runners.output import OutputType
-from oarlock.runtime.merging import lent, merged
+from oarlock.runtime.merging import merged
 from oarlock.runtime.modelling import Models
-from oarlock.runtime.options import GivenAgent, Options, suggestion
+from oarlock.runtime.options import NAMING_SECRETS, GivenAgent
 from oarlock.runtime.resources import Resources
-from oarlock.runtime.rulebook import Rulebook, check_matchers, check_reachable
+from oarlock.runtime.rulebook import Inherited, Rulebook, check_matchers, check_reachable
 from oarlock.runtime.runners import capabilities_of, check_honoured, options_in
 from oarlock.runtime.services import Services
+from oarlock.runtime.toolbox import Toolbox
+from oarlock.runtime.vault import Blanks
 from oarlock.tools import builtin
 from oarlock.tools.builtin.delegation import GENERAL, SkillText
 from oarlock.tools.contract import Tool
@@ -48,22 +52,42 @@ class Delegate(NamedTuple):
     never: list[Rule]
 
 
+class Above(NamedTuple):
+    """What a child run takes from the run that starts it, beside options."""
+
+    name: str
+    rules: Inherited
+    secrets: Blanks
+    limit: str | None
+
+
 class Binding:
     """Only what is in `options` overrides the log. What the log needs and this process lacks is an error."""
 
-    def __init__(self, services: Services, logged: Setup, options: Options, *, mid_run: bool) -> None:
-        given = self._given = dict[str, Any]({**(lent(services, logged) if services.provided else {}), **options})
+    def __init__(
+        self,
+        services: Services,
+        logged: Setup,
+        options: Mapping[str, Any],
+        *,
+        mid_run: bool,
+        above: Above | None = None,
+    ) -> None:
+        given = self.given = dict(options)
+        self.above = above
         runner = services.runners.choose(given.get("runner"), None if "runner" in given else logged.spec.runner)
-        self._services, self._can = services, capabilities_of(runner)
+        self.services, self._can = services, capabilities_of(runner)
         setup = merged(services, logged, given, mid_run=mid_run, our_models=self._can.models)
-        if runner is not native or setup.spec.auth:
+        if runner is not native or setup.spec.auth or logged.spec.graph:
             check_honoured(self._can, setup, given)
         spec, registry = setup.spec, services.tools
-        self._models, self._book = (
-            Models(services, spec, given, ours=self._can.models),
-            Rulebook(setup, self._can.tools),
-        )
-        self._candidates = self._named_tools(setup)
+        #: These may name stored secrets, which `given` never holds.
+        self.unfilled = {key: value for key in NAMING_SECRETS if (value := given.get(key) or getattr(spec, key))}
+        filled = given | {key: services.vault.filled(value) for key, value in self.unfilled.items()}
+        self._models = Models(services, spec, filled, ours=self._can.models)
+        self._book = Rulebook(setup, self._can.tools, above.rules if above else None)
+        self._toolbox = Toolbox(services, setup, given, self._can)
+        self._candidates = self._toolbox.tools
         offered = {name: item for name, item in self._candidates.items() if self._book.offers(name)}
         local = any(registry.is_builtin(item) and getattr(item, "local", False) for item in offered.values())
         local |= self._can.local
@@ -72,7 +96,7 @@ class Binding:
         self.notices: list[str] = []
         wants_mcp = any(name.startswith("mcp__") for name in spec.allowed_tools or ())
         # A project's rules may be about these too, so narrowing the tools must not shed them.
-        ruled = local or wants_mcp or spec.mcp_servers or given.get("mcp_servers") or offered.keys() & _WEB
+        ruled = local or wants_mcp or self._toolbox.servers or setup.saved or offered.keys() & _WEB
         project = self._settings(setup) if ruled and spec.project_files and self._can.permissions else None
         policy = self._policy(setup, project, with_texts=local)
         self._servers = self._mcp_servers(
@@ -84,7 +108,7 @@ class Binding:
         self.private = {t.name: t for agent in (given.get("agents") or {}).values() for t in agent.tools}
         self.delegates = self._delegates(setup, project)
         tools = self._fitted(offered, setup, project)
-        named = [name for name, item in self._candidates.items() if not registry.is_builtin(item)]
+        named = self._toolbox.code
         pinned = local or any(getattr(server.target, "command", None) for server in self._servers)
         main, fallback = self._models.main, self._models.fallback
         setup = replace(
@@ -95,21 +119,25 @@ class Binding:
             host=services.host_id if pinned else None,
             needs=setup.needs | ({"tools": tuple(named)} if named else {}),
         )
-        env = {**os.environ, **(given.get("env") or {})}
+        env = {**os.environ, **(filled.get("env") or {})}
         of_servers = [secret for server in self._servers for secret in secrets_in(server.target, env)]
-        secrets = services.secrets(*self._models.secrets(), *of_servers)
+        secrets = above.secrets if above else services.secrets()
+        secrets.add(*self._models.secrets(), *of_servers)
+        self.secrets = secrets
         spare = {n: t for n in _SPARE if not self._book.disallows(n) and (t := registry.get(n))}
         self.agent = Agent(
+            name=above.name if above else "",
             setup=setup,
             runner=runner,
             capabilities=self._can,
-            options={} if runner is native else options_in(setup, given),
+            options={} if runner is native else options_in(setup, filled),
             model=main,
             fallback=fallback,
             max_retries=services.config.max_retries,
             tools=tools,
             spare_tools={} if self._can.tools or not self._can.models else spare,
             offers=self._book.offers,
+            never=tuple(self._book.never),
             servers=() if "tools" in self._can.options else tuple(self._wanted_servers()),
             instructions={str(path): text for path, text in project.instructions.items() if text} if project else {},
             output=given.get("output_type") or (OutputType(spec.output_schema) if spec.output_schema else None),
@@ -117,37 +145,29 @@ class Binding:
             can_use_tool=given.get("can_use_tool"),
             hooks=given.get("hooks") or {},
             confine=self._confinement(setup),
-            env=services.environment(secrets) | (given.get("env") or {}),
+            env=services.environment(secrets) | (filled.get("env") or {}),
             secrets=secrets,
+            unseal=self._unseal,
         )
         if self._can.tools:
-            check_reachable(self.agent.hooks, [*self._can.tools, *tools])
-        self._book.check_choices("Agent", self.delegates)
-        self._book.check_choices("Skill", project.skills if project else ())
+            check_reachable(self.agent.hooks, [*self._can.tools, *tools], inherited=above is not None)
+        if not setup.saved:  # Or the rule may be meant for an agent below.
+            self._book.check_choices("Agent", self.delegates)
+            self._book.check_choices("Skill", project.skills if project else ())
         self.notices += self._book.notices + self._check_names({}, [server.name for server in self._servers])
 
-    def _named_tools(self, setup: Setup) -> dict[str, Tool]:
-        registry, spec = self._services.tools, setup.spec
-        usual = registry.builtin_names() if "tools" in self._can.options else ()
-        items = self._given.get("tools") or (usual if spec.tools is None else spec.tools)
-        tools: dict[str, Tool] = {}
-        for item in items:
-            found = registry.get(item) if isinstance(item, str) else item
-            if found is None:
-                raise ConfigError(f"Unknown tool {item!r} in tools. {suggestion(str(item), registry.names())}")
-            if tools.setdefault(found.name, found) is not found:
-                raise ConfigError(
-                    f"Two tools are named {found.name!r}. Leave one out, or rename it with @tool(name=...)."
-                )
-        return (
-            tools | {"Agent": builtin.Agent()} if spec.agents and self._can.models and "Agent" not in tools else tools
-        )
+    async def _unseal(self, names: Sequence[str]) -> Unsealed:
+        vault, own = self.services.vault, self.unfilled.get("env")
+        if not (names or (own and any(map(SECRET.search, own.values())))):
+            return Unsealed(self.agent.env, {})
+        await vault.refresh()
+        return Unsealed({**self.agent.env, **vault.filled(own or {})}, {name: vault.get(name) for name in names})
 
     def _settings(self, setup: Setup) -> "Project":
         from oarlock.project import files, trust
 
         cwd = Path(setup.cwd)
-        trusted = trust.trusted_digests(self._services.home, files.project_root(cwd))
+        trusted = trust.trusted_digests(self.services.home, files.project_root(cwd))
         pinned = setup.trusted_files if setup.spec.sandbox else None
         if setup.trust_project:
             trusted += pinned or ()
@@ -156,7 +176,7 @@ class Binding:
         return project
 
     def _policy(self, setup: Setup, project: "Project | None", *, with_texts: bool) -> Policy:
-        services, folders, rules = self._services, (setup.cwd, *setup.add_dirs), tuple(self._book.rules)
+        services, folders, rules = self.services, (setup.cwd, *setup.add_dirs), tuple(self._book.rules)
         policy = Policy(setup.spec.permission_mode, folders, rules, str(services.home), services.private_paths)
         if project and with_texts:
             from oarlock.project.files import load_texts
@@ -171,8 +191,8 @@ class Binding:
             for path, listed in (project.mcp_servers.items() if project else ())
             for name, settings in listed.items()
         }
-        own = self._given.get("mcp_servers") or setup.spec.mcp_servers
-        return list((servers | {name: Server(name, target) for name, target in own.items()}).values())
+        servers |= {name: Server(name, target) for name, target in self._toolbox.servers.items()}
+        return [server._replace(secrets=self.services.vault.named_in(server.target)) for server in servers.values()]
 
     def _delegates(self, setup: Setup, project: "Project | None") -> dict[str, Delegate]:
         def delegate(agent: GivenAgent, source: str, own: bool) -> Delegate:
@@ -198,7 +218,7 @@ class Binding:
                 found[name] = delegate(GivenAgent(definition), str(path), own=False)
             except ConfigError as error:
                 self.notices.append(f"{path} is left out. {error}")
-        given = self._given.get("agents") or {name: GivenAgent(item) for name, item in setup.spec.agents.items()}
+        given = self.given.get("agents") or {name: GivenAgent(item) for name, item in setup.spec.agents.items()}
         if given and not self._book.offers("Agent"):
             self.notices.append("The subagents cannot be started, as the Agent tool is not among the allowed tools.")
         return found | {name: delegate(agent, f"agents[{name!r}]", own=True) for name, agent in given.items()}
@@ -223,7 +243,7 @@ class Binding:
                 if not fitted and "WebSearch" in (spec.allowed_tools or ()):
                     self.notices.append("WebSearch is not offered. Set SEARXNG_URL or BRAVE_API_KEY for this model.")
             elif isinstance(item, builtin.ExitPlanMode):
-                fitted = item if spec.permission_mode == "plan" else None
+                fitted = item if spec.permission_mode == "plan" and not self.above else None
             elif isinstance(item, builtin.AskUserQuestion):
                 fitted = None if spec.permission_mode == "dontAsk" else item
             if fitted:
@@ -236,25 +256,33 @@ class Binding:
         from oarlock.tools.sandbox import Confinement, sandbox_program
 
         writable = (setup.cwd, *setup.add_dirs, *sandbox.write)
-        hidden = (str(self._services.home), *self._services.database_files)
+        hidden = (str(self.services.home), *self.services.database_files)
         return Confinement(sandbox_program(os.environ), writable, hidden, sandbox.network)
 
     def _wanted_servers(self) -> list[Server]:
         return [server for server in self._servers if self._book.may_offer_from(server.name)]
 
     def _known(self) -> list[str]:
-        return [*self._candidates, *self.private, *self._can.tools, *self._services.tools.names()]
+        return [*self._candidates, *self.private, *self._can.tools, *self._toolbox.below, *self.services.tools.names()]
 
     def _check_names(self, listed: Mapping[str, Tool], unlisted: list[str]) -> list[str]:
-        check_matchers(self.agent.hooks, [*self._known(), *listed], self.delegates, unlisted)
-        spare = self.agent.spare_tools
-        tools = {**dict.fromkeys(self._can.tools), **spare, **self._candidates, **self.private, **listed}
+        box, spare = self._toolbox, self.agent.spare_tools
+        unlisted = [*unlisted, *box.servers_below]
+        if not self.above:
+            check_matchers(self.agent.hooks, [*self._known(), *listed], [*self.delegates, *box.agents_below], unlisted)
+        others = dict.fromkeys([*self._can.tools, *(box.below if self.agent.setup.spec.graph else ())])
+        tools = {**others, **spare, **self._candidates, **self.private, **listed}
         return self._book.check(tools, self._known(), unlisted)
+
+    @property
+    def limit(self) -> str | None:
+        """The name of a limit on cost that it is under."""
+        return limit_in(self.agent.setup.spec) or (self.above.limit if self.above else None)
 
     async def preflight(self) -> None:
         """The checks that take time, and must pass before a run starts."""
-        if self.agent.setup.spec.max_budget_usd is not None:
-            await self._models.check_priced()
+        if limit := self.limit:
+            await self._models.check_priced(limit)
         if check := getattr(self.agent.confine, "check", None):
             await in_thread(check)
 
@@ -269,6 +297,8 @@ class Binding:
         listed = {item.name: item for tools, _ in found for item in tools or ()}
         answered = {server.name for server, (tools, _) in zip(servers, found, strict=True) if tools is not None}
         problems = self._check_names(listed, [server.name for server in self._servers if server.name not in answered])
-        tools = {**{name: item for name, item in listed.items() if self._book.offers(name)}, **agent.tools}
+        self._toolbox.check_picks(listed, answered)
+        wanted = (name for name in listed if self._book.offers(name) and self._toolbox.picks(name))
+        tools = {**{name: listed[name] for name in wanted}, **agent.tools}
         self.agent = dataclasses.replace(agent, tools={**agent.tools, **tools})
         return [notice for _, notices in found for notice in notices] + [p for p in problems if p not in self.notices]

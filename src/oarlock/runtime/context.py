@@ -2,23 +2,25 @@
 
 import asyncio
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from oarlock.protocol.blanking import MARK
 from oarlock.protocol.content import FileBlock, Message, files_in, text_of
 from oarlock.protocol.errors import RunnerError
-from oarlock.protocol.events import Delta, Event, RequestClosed, Result, Status, ToolOutput, UserMessage
+from oarlock.protocol.events import Delta, Event, Notice, RequestClosed, Result, Status, ToolOutput, UserMessage
 from oarlock.protocol.fold import Transcript
 from oarlock.runners.coalescer import Coalescer
-from oarlock.runners.contract import Agent, RunContext
+from oarlock.runners.contract import Agent, Errand, RunContext
 from oarlock.runners.hooks import HookEvent, HookInput
 from oarlock.runners.native import prompts
 from oarlock.runners.native.invocation import offered
 from oarlock.runners.recorder import Recorder
 from oarlock.runtime.binding import Binding
+from oarlock.runtime.cost import reached_cap
 from oarlock.runtime.emitted import Emitted
 from oarlock.runtime.endings import addressed, ending, result_of
 from oarlock.runtime.journal import Journal
@@ -33,32 +35,40 @@ class Tree:
     """What a run and its children share."""
 
     journal: Journal
-    binding: Binding
-    resources: Resources
-    #: How many children were started, or are about to be.
-    children: int = 0
+    #: By the session whose options they run under: how many children were started, or are about to be.
+    children: dict[str, int] = field(default_factory=dict)
     cancelled: asyncio.Event = field(default_factory=asyncio.Event)
     #: The calls and requests for which a runner waits in place, and word that they have changed.
     waiting: list[str] = field(default_factory=list)
     stirred: Signal = field(default_factory=Signal)
 
 
-def kept(attachment: Attachment, blobs: dict[str, bytes]) -> FileBlock:
-    digest = hashlib.sha256(attachment.data).hexdigest()
-    blobs[digest] = attachment.data
-    return FileBlock(attachment.name, attachment.media_type, digest, len(attachment.data))
+class Scope(NamedTuple):
+    """What an agent shares with its subagents."""
+
+    binding: Binding
+    resources: Resources
+
+
+def kept(attachment: Attachment, blobs: dict[str, bytes], secrets: Iterable[str]) -> FileBlock:
+    data = attachment.data
+    for secret in secrets if attachment.media_type.startswith("text/") else ():
+        data = data.replace(secret.encode(errors="replace"), MARK.encode())
+    digest = hashlib.sha256(data).hexdigest()
+    blobs[digest] = data
+    return FileBlock(attachment.name, attachment.media_type, digest, len(data))
 
 
 class Context:
-    def __init__(self, tree: Tree, agent: Agent, log: Transcript) -> None:
-        self.tree, self.agent, self.transcript = tree, agent, log
+    def __init__(self, tree: Tree, scope: Scope, agent: Agent, log: Transcript) -> None:
+        self.tree, self.scope, self.agent, self.transcript = tree, scope, agent, log
         self.session_id, self.run_id = log.session_id, log.run.id
         self.root = tree.journal.replica.transcript
-        self.jobs, self.kept = tree.resources.jobs, tree.resources.kept
+        self.jobs, self.kept = scope.resources.jobs, scope.resources.kept
         self._journal = tree.journal
         self._loop = asyncio.get_running_loop()
         self._redactor = Redactor(agent.secrets, self._add)
-        self._deltas = Coalescer(self._redactor.push if agent.secrets else self._add)
+        self._deltas = Coalescer(self._redactor.push)
         self._closed = False
         self.cancelled = tree.cancelled
         self.emitted = Emitted(log)
@@ -131,7 +141,7 @@ class Context:
         return self._journal.changed.wait()
 
     def keep(self, attachment: Attachment) -> FileBlock:
-        return kept(attachment, self._journal.blobs)
+        return kept(attachment, self._journal.blobs, self.agent.secrets)
 
     async def load_blob(self, digest: str) -> bytes:
         return await self._journal.replica.store.blob(digest)
@@ -151,6 +161,17 @@ class Context:
         from oarlock.runtime.subagents import run_child
 
         return await run_child(self, call_id, name, prompt)
+
+    async def run_errand(self, key: str, errand: Errand) -> Result | None:
+        from oarlock.runtime.errands import run_errand
+
+        return await run_errand(self, key, errand)
+
+    async def reached_cap(self) -> bool:
+        specs = [log.setup.spec for log in self.transcript.lineage() if log.setup]
+        if why := await reached_cap(self._journal.replica.store, specs):
+            await self.emit(Notice(why))
+        return bool(why)
 
     async def begin_child(self, call_id: str, name: str, prompt: str) -> "Context":
         from oarlock.runtime.subagents import begin_child

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from oarlock.protocol.errors import ConfigError, checked
 from oarlock.protocol.events import Event, Result
+from oarlock.runtime.agents import Spec
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments
 from oarlock.runtime.services import Services
@@ -21,9 +22,11 @@ T = TypeVar("T")
 _defaults: dict[object, Services] = {}
 
 
-def create_agent(*, resume: str | None = None, store: str | None = None, **options: Unpack[Options]) -> Session:
-    """A new session, or with `resume` a stored one, which keeps the options that are not given again."""
-    return Session(_services(store), checked_options(options), resume)
+def create_agent(
+    *, agent: str | Spec | None = None, resume: str | None = None, store: str | None = None, **options: Unpack[Options]
+) -> Session:
+    """A new session, maybe of a saved `agent`; or a stored one. The options override what either has."""
+    return Session(_services(store), checked_options(options), resume, start_from=agent)
 
 
 def _services(store: str | None) -> Services:
@@ -35,12 +38,13 @@ def query(
     prompt: str,
     *,
     attachments: Attachments = (),
+    agent: str | Spec | None = None,
     resume: str | None = None,
     store: str | None = None,
     **options: Unpack[Options],
 ) -> EventStream:
     """Run one prompt, and stream its events. The last is a `result`."""
-    session = Session(_services(store), checked_options(options), resume, one_run=True)
+    session = Session(_services(store), checked_options(options), resume, one_run=True, start_from=agent)
     return session.query(prompt, attachments=attachments)
 
 

@@ -11,7 +11,7 @@ from oarlock.protocol.fold import Transcript
 #: The rest are the host's.
 _A_RUNNERS_OWN = {
     *("text_delta", "thinking_delta", "assistant", "step_retried", "tool_started", "tool_output", "tool_result"),
-    *("user", "prefix_set", "request_opened", "notice", "compacted", "spent", "token_set"),
+    *("user", "prefix_set", "request_opened", "notice", "compacted", "spent", "token_set", "node"),
 }
 
 

@@ -21,6 +21,7 @@ from oarlock.protocol.events import (
     UserMessage,
 )
 from oarlock.protocol.fold import Transcript
+from oarlock.protocol.spec import Setup
 
 NOT_STARTED = "The run was stopped before this call was made."
 CUT_SHORT = "The run was stopped while this call was running, so it may have had all, some or none of its effect."
@@ -42,13 +43,18 @@ def addressed(events: Iterable[Event], log: Transcript) -> list[Event]:
     ]
 
 
+def run_started(setup: Setup, **fields: Any) -> RunStarted:
+    return RunStarted(agent=setup.spec.name, version=setup.spec.version, **fields)
+
+
 def result_of(
     log: Transcript, status: Status, text: str | None = None, error: Failure | None = None, output: Any = None
 ) -> Result:
     run = log.run
     pending = tuple(log.open_requests.values()) if status == "waiting" else ()
     # Another agent may say what it has spent only at the end of its turn.
-    unreported = log.setup and log.setup.spec.runner != "native" and not (run.cost_usd or run.usage.input_tokens)
+    foreign = log.setup and log.setup.spec.runner not in ("native", "graph", "step")
+    unreported = foreign and not (run.cost_usd or run.usage.input_tokens)
     cost = None if unreported else run.cost_usd
     result = Result(status, run.text if text is None else text, run.usage, cost, len(run.stops), output, pending, error)
     return replace(result, session_id=log.session_id, run_id=run.id)
@@ -87,7 +93,7 @@ def _queue_after(log: Transcript, status: Status) -> list[Event]:
     for queued in log.queue if status == "cancelled" else log.queue[:1]:
         then: list[Event] = [Configured(queued.setup)] * (queued.setup != log.setup)
         then = [Result("cancelled", cost_usd=0.0)] if status == "cancelled" else [*then, UserMessage(queued.content)]
-        events += stamped([RunStarted(queued=True), *then], log.session_id, queued.next_run_id)
+        events += stamped([run_started(queued.setup, queued=True), *then], log.session_id, queued.next_run_id)
     return events
 
 

@@ -15,14 +15,16 @@ if TYPE_CHECKING:
 SETTLE = 0.05
 
 
-async def watch(host: "Host", tree: Tree, runner: asyncio.Task[Any]) -> bool:
+async def watch(host: "Host", tree: Tree, runner: asyncio.Task[Any], idle_timeout: float | None) -> bool:
     """Returns when the runner has; or False, once it has been silent for too long."""
     journal, log = tree.journal, tree.journal.replica.transcript
 
     def running(own: Transcript = log) -> bool:
         """A subagent's call is not running while all that its subagent does is wait."""
         started = (id for id, state in own.calls.items() if state.started is not None and state.result is None)
-        busy = (own.children.get(id) for id in started if id not in tree.waiting)
+        asking = {request.call_id for request in own.open_requests.values() if request.session_id == own.session_id}
+        busy = [own.children.get(id) for id in started if id not in tree.waiting and id not in asking]
+        busy += [child for child in own.children.values() if child.run.started.node and child.run.unfinished]
         return any(child is None or not child.open_requests or running(child) for child in busy)
 
     while not runner.done() and not journal.failure:
@@ -30,7 +32,7 @@ async def watch(host: "Host", tree: Tree, runner: asyncio.Task[Any]) -> bool:
         if result and seq > result.seq:
             await journal.commit(addressed([RunResumed()], log))
             continue
-        seconds = tree.binding.agent.capabilities.idle_timeout
+        seconds = idle_timeout
         # A question that names no call may come from inside any of them.
         if result or (running() and log.open_requests.keys().isdisjoint(tree.waiting)):
             seconds = None

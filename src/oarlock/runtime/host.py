@@ -4,6 +4,7 @@ import asyncio
 import copy
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -22,7 +23,6 @@ from oarlock.protocol.events import (
     Notice,
     Result,
     RunResumed,
-    RunStarted,
     StepRetried,
 )
 from oarlock.protocol.ids import new_id
@@ -32,16 +32,17 @@ from oarlock.runners.native.loop import native
 from oarlock.runtime import holding
 from oarlock.runtime.admission import check_admitted, is_next_in_queue, why_not_resumed
 from oarlock.runtime.binding import Binding
-from oarlock.runtime.context import Context, Tree
-from oarlock.runtime.endings import addressed, cut_off_in, ending, result_of, stamped, withdrawal
+from oarlock.runtime.context import Context, Scope, Tree, kept
+from oarlock.runtime.endings import addressed, cut_off_in, ending, result_of, run_started, stamped, withdrawal
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import code_for, matching_code
+from oarlock.runtime.nesting import bind
 from oarlock.runtime.opening import end_session, opening
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica, Signal
 from oarlock.runtime.services import Services
-from oarlock.runtime.turn import Outcome, failure, take_turn
+from oarlock.runtime.turn import SILENT, Outcome, take_turn
 
 #: How long a cancelled runner gets before its run is ended without it.
 GRACE = 5.0
@@ -56,6 +57,7 @@ class Start(NamedTuple):
     #: Whether it is the first run of a session handle, and whether the handle closes with it.
     first: bool = False
     last: bool = False
+    schedule: str = ""
 
 
 class Host:
@@ -85,7 +87,8 @@ class Host:
         self.reader_moved, self.began_to_wait = Signal(), Signal()
         self._services, self._replica, self.options, self._new = services, replica, options, new
         self._log = replica.transcript
-        self._tree: Tree | None = None
+        self._tree = Tree(self.journal)
+        self._scope: Scope | None = None
         self._context: Context | None = None
         self._runner: asyncio.Task[Outcome] | None = None
         self._output: Any = None
@@ -204,7 +207,7 @@ class Host:
     async def _run(self) -> None:
         log = self._log
         try:
-            tree = await self._begin()
+            scope = await self._begin()
         except ConfigError as error:
             if not self._unattended or isinstance(error, MissingCodeError):
                 raise
@@ -216,15 +219,14 @@ class Host:
             return await self._fail(error)
         if not log.run.unfinished:  # A hook refused its prompt, or it could not be recovered.
             return None
-        connected, agent = False, tree.binding.agent
+        connected, agent = False, scope.binding.agent
         while not self._cancelled:
             answers = len(log.run.answers)
-            self._runner = asyncio.create_task(self._turn(tree, connected))
-            if agent.runner is not native and not await holding.watch(self, tree, self._runner):
+            self._runner = asyncio.create_task(self._turn(scope, connected))
+            watched, silence = agent.runner is not native or agent.setup.saved, agent.capabilities.idle_timeout
+            if watched and not await holding.watch(self, self._tree, self._runner, silence):
                 await self._stop_runner()
-                return await self._fail(
-                    RunnerError(f"The runner was silent for {agent.capabilities.idle_timeout:g} s, and was stopped.")
-                )
+                return await self._fail(RunnerError(SILENT.format(silence)))
             await asyncio.wait([self._runner])
             if self.journal.failure:
                 self._runner.add_done_callback(_retrieve)
@@ -234,18 +236,11 @@ class Host:
                 return None
         return await self._end_cancelled()
 
-    async def _turn(self, tree: Tree, connected: bool) -> Outcome:
-        ctx = self._context = Context(tree, tree.binding.agent, self._log)
-        if not connected:
-            try:
-                if notices := await tree.binding.connect(tree.resources):
-                    await ctx.emit(*map(Notice, notices))
-            except ConfigError as error:
-                return failure(ctx, error)
-            ctx.agent = tree.binding.agent
-        return await take_turn(ctx)
+    async def _turn(self, scope: Scope, connected: bool) -> Outcome:
+        self._context = Context(self._tree, scope, scope.binding.agent, self._log)
+        return await take_turn(self._context, connect=not connected)
 
-    async def _begin(self) -> Tree:
+    async def _begin(self) -> Scope:
         root_id, log, new = self._replica.root_id, self._log, self._new
         fresh = bool(new and new.template)
         if (other := self._services.local_owner(root_id)) and other.leaving:
@@ -270,22 +265,24 @@ class Host:
         self.run_id = new_id("run") if new else log.run.id
         recovered = self.journal.lease.taken_over and not is_next_in_queue(log.run)
         hopeless = None if new or is_next_in_queue(log.run) else why_not_resumed(log, agent, recovered)
-        events: list[Event] = [RunStarted(new.prompt.compact) if new else RunResumed(recovered)]
+        begins = new and run_started(agent.setup, compact=new.prompt.compact, schedule=new.schedule)
+        events: list[Event] = [begins or RunResumed(recovered)]
         if agent.setup != log.setup:
             events.append(Configured(agent.setup))
         events += [Notice(text) for text in dict.fromkeys(binding.notices) if text not in log.noticed]
         if new:
             about = HookInput(event="SessionStart", session_id=root_id, run_id=self.run_id, cwd=agent.setup.cwd)
             trigger = ("resume" if log.messages else "new") if new.first else None
-            events += await opening(new.prompt, files, agent.hooks, about, trigger, self.journal.blobs)
+            keep = partial(kept, blobs=self.journal.blobs, secrets=agent.secrets)
+            events += await opening(new.prompt, files, agent.hooks, about, trigger, keep)
         events = stamped(events, root_id, self.run_id)
         for cut_off in () if new else cut_off_in(log):
             events += addressed([StepRetried("The process that ran this step stopped.")], cut_off)
-        self._tree, self.start = Tree(self.journal, binding, self._resources), self._replica.seq
+        self._scope, self.start = Scope(binding, self._resources), self._replica.seq
         await self.journal.commit(events)
         if hopeless:
             await self._fail(AbandonedError(f"{hopeless} Give the session a new prompt to go on."))
-        return self._tree
+        return self._scope
 
     async def _bind(self) -> Binding:
         if (setup := self._log.setup or (self._new and self._new.template)) is None:
@@ -294,9 +291,7 @@ class Host:
         code = self._services.kept_code.get(self._replica.root_id, {}).get(self._log.run.id)
         if code and self._new is None:
             self.options = code_for(setup, code) | self.options
-        binding = Binding(self._services, setup, self.options, mid_run=self._new is None)
-        await binding.preflight()
-        return binding
+        return await bind(self._services, setup, self.options, mid_run=self._new is None)
 
     async def _park(self, answers: int) -> bool:
         """Park, unless an answer has come since the runner was called."""
@@ -335,7 +330,7 @@ class Host:
     async def _stop_runner(self) -> None:
         log, now = self._log, asyncio.get_running_loop().time()
         self._stop_by = self._stop_by or now + GRACE
-        if self._tree and self._runner:
+        if self._runner:
             self._tree.cancelled.set()
             if not self._runner.cancelling():
                 self._runner.cancel()
@@ -349,9 +344,9 @@ class Host:
 
     async def _stop(self) -> None:
         await self._stop_runner()
-        if self._tree is None:
+        if self._scope is None:
             return
-        if self._cancelled or not self._tree.binding.agent.capabilities.durable:
+        if self._cancelled or not self._scope.binding.agent.capabilities.durable:
             await self._end_cancelled()
         else:
             await self.journal.conclude(list)

@@ -26,8 +26,13 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
         raise NotFoundError(f"Request {request.id} belongs to session {root_id}, not to {only}.")
     closed = RequestClosed(request.id, answer_to(request, said), session_id=root_id, run_id=run_id)
     if request.held and not await store.is_owned(root_id):
-        await cancel(services, root_id, run_id)
-        raise RequestClosedError(f"Request {request.id} ended with the process of its runner, which cannot park.")
+        await (replica := Replica(store, root_id)).refresh()
+        # A run of saved agents outlives the one that asked.
+        if not (outlives := (setup := replica.transcript.setup) and setup.saved):
+            await cancel(services, root_id, run_id)
+        then = f" Resume {run_id} to go on." if outlives and replica.transcript.run.unfinished else ""
+        raise RequestClosedError(f"Request {request.id} ended with the process of its runner, which cannot park.{then}")
+    await services.vault.refresh()
     seq = (await store.append(root_id, [closed], secrets=services.secrets_for(root_id, options))).entries[-1][0]
     run = partial(Run, services, root_id, run_id, seq, options)
     # An owner cannot park past an answer, so a session that has one is being continued.

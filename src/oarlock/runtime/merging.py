@@ -1,16 +1,16 @@
 """A session's logged setup with this process's options laid over it, and what the process must bring for that."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, cast
 
 from msgspec.structs import replace
 
-from oarlock.models.endpoint import canonical_name
+from oarlock.models.endpoint import canonical_name, provider_in
 from oarlock.protocol.errors import ConfigError, MissingCodeError
+from oarlock.protocol.names import only_names_secrets
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.callbacks import name_of
-from oarlock.runtime.options import Options
+from oarlock.runtime.options import NAMING_SECRETS, Options
 from oarlock.runtime.services import Services
 from oarlock.tools.contract import Tool
 from oarlock.tools.mcp.config import can_be_logged
@@ -26,14 +26,15 @@ def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_ru
         if mid_run:
             raise ConfigError(f"This run began on the runner {setup.spec.runner}, and cannot go on with {runner}.")
         # A model's name means something else to each runner.
-        needs = {key: names for key, names in setup.needs.items() if key not in ("model", *CREDENTIALS)}
-        setup = replace(setup, spec=replace(setup.spec, model=None, base_url=None, auth=None), needs=needs)
+        setup = without_model(setup)
     if isinstance(name := given.get("model"), str) and our_models:
-        setup = _for_provider(setup, canonical_name(name, os.environ, services.config)[0])
+        setup = _for_provider(setup, canonical_name(name, services.model_environ(), services.config)[0])
     require(services, setup, given, mid_run=mid_run)
     fields = {key: value for key, value in given.items() if key in AgentSpec.__struct_fields__}
     fields = {key: getattr(AgentSpec(), key) if value is None else value for key, value in fields.items()}
     fields["runner"] = runner
+    # A literal value is logged by name only.
+    fields |= {key: getattr(AgentSpec(), key) for key in NAMING_SECRETS if _is_literal(given.get(key))}
     for key in ("model", "fallback_model"):
         if given.get(key):
             fields[key] = getattr(given[key], "name", given[key])
@@ -52,12 +53,15 @@ def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_ru
     return replace(setup, spec=replace(setup.spec, **fields), cwd=cwd, needs=_needs(given), **placed)
 
 
+def _is_literal(value: Any) -> bool:
+    return bool(value) and not only_names_secrets(value)
+
+
 def _needs(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    needs = {"api_key": ()} if given.get("api_key") else {}
+    needs = {"api_key": ()} if _is_literal(given.get("api_key")) else {}
     named = {
         "can_use_tool": [name_of(given["can_use_tool"])] if given.get("can_use_tool") else (),
-        "headers": given.get("headers") or (),
-        "env": given.get("env") or (),
+        **{key: given[key] for key in ("headers", "env") if _is_literal(given.get(key))},
         "hooks": [f"{event} {hook.name}" for event, hooks in (given.get("hooks") or {}).items() for hook in hooks],
         "agents": [name for name, agent in (given.get("agents") or {}).items() if agent.tools or agent.model],
         "mcp_servers": [name for name, item in (given.get("mcp_servers") or {}).items() if not can_be_logged(item)],
@@ -113,10 +117,16 @@ def lent(services: Services, setup: Setup) -> Options:
 
 def _for_provider(setup: Setup, provider: str) -> Setup:
     """One provider's endpoint and credentials are never carried over to another."""
-    if (setup.spec.model or "").startswith(f"{provider}:"):
+    if provider_in(setup.spec.model or "") == provider:
         return setup
     needs = {key: names for key, names in setup.needs.items() if key not in CREDENTIALS}
-    return replace(setup, spec=replace(setup.spec, base_url=None), needs=needs)
+    return replace(setup, spec=replace(setup.spec, base_url=None, api_key=None, headers={}), needs=needs)
+
+
+def without_model(setup: Setup) -> Setup:
+    needs = {key: names for key, names in setup.needs.items() if key not in ("model", *CREDENTIALS)}
+    spec = replace(setup.spec, model=None, base_url=None, api_key=None, headers={}, auth=None)
+    return replace(setup, spec=spec, needs=needs)
 
 
 def require(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_run: bool) -> None:

@@ -60,7 +60,7 @@ class Models:
                 return self.main
             name = f"{main.provider}:{tiers[_FAMILIES.index(str(name))]}"
         if isinstance(name, str):
-            provider, id = canonical_name(name, os.environ, self._services.config)
+            provider, id = canonical_name(name, self._services.model_environ(), self._services.config)
             ours = main is not None and provider == main.provider
             if same_provider and not ours:
                 raise ConfigError(f"{provider} is not the provider of this session.")
@@ -71,7 +71,8 @@ class Models:
     def _remote(self, name: str | None, *, ours: bool) -> HttpModel:
         given, config = self._given if ours else {}, self._services.config
         base_url = self._spec.base_url if ours else None
-        endpoint = find_endpoint(name, given.get("api_key"), base_url, given.get("headers") or {}, os.environ, config)
+        environ = self._services.model_environ()
+        endpoint = find_endpoint(name, given.get("api_key"), base_url, given.get("headers") or {}, environ, config)
         return HttpModel(endpoint, self._services.pool, config.idle_timeout)
 
     def secrets(self) -> list[str]:
@@ -79,11 +80,11 @@ class Models:
             return [self._given.get("api_key") or "", *(self._given.get("headers") or {}).values()]
         return [secret for model in self.all if isinstance(model, HttpModel) for secret in model.endpoint.secrets]
 
-    async def check_priced(self) -> None:
+    async def check_priced(self, limit: str) -> None:
         for model in self.all:
             if isinstance(model, HttpModel) and not await model.is_priced():
                 raise ConfigError(
-                    f"max_budget_usd needs the price of {model.name}, which is not known. Give it `prices` in "
+                    f"{limit} needs the price of {model.name}, which is not known. Give it `prices` in "
                     f"{self._services.home / 'config.toml'}."
                 )
 
@@ -95,7 +96,7 @@ class Models:
             return partial(_search, self.main)
         if url := config.searxng_url or os.environ.get("SEARXNG_URL", "").strip():
             return searxng(url)
-        key = os.environ.get("BRAVE_API_KEY", "").strip()
+        key = self._services.model_environ().get("BRAVE_API_KEY", "").strip()
         return brave(key, config.brave_url or BRAVE_URL) if key else None
 
 

@@ -11,6 +11,7 @@ import msgspec
 from oarlock.models.contract import Model
 from oarlock.permissions.decisions import CanUseTool
 from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.names import checked_namespace, suggestion
 from oarlock.protocol.spec import AgentSpec, Auth, Effort, PermissionMode, Permissions, Sandbox, Subagent
 from oarlock.runners.contract import Runner
 from oarlock.runners.hooks import Hook, HookEvent, HookLike
@@ -20,6 +21,8 @@ from oarlock.tools.contract import Tool
 from oarlock.tools.mcp.config import checked_server
 
 StrPath = str | os.PathLike[str]
+#: The options whose values may hold `${secret:NAME}`.
+NAMING_SECRETS = ("api_key", "headers", "env")
 
 
 class Options(TypedDict, total=False):
@@ -42,6 +45,7 @@ class Options(TypedDict, total=False):
     disallowed_tools: Sequence[str] | None
     mcp_servers: Mapping[str, Any] | StrPath | None
     agents: Mapping[str, Subagent | Mapping[str, Any]] | None
+    memory: Sequence[str] | None
     permission_mode: PermissionMode | None
     permissions: Permissions | Mapping[str, Sequence[str]] | None
     can_use_tool: CanUseTool | None
@@ -68,15 +72,8 @@ class GivenAgent(NamedTuple):
 
 
 _CHOICES = {"permission_mode": get_args(PermissionMode), "effort": get_args(Effort), "auth": get_args(Auth)}
-_TYPES = {field.name: field.type for field in msgspec.structs.fields(AgentSpec)} | {"trust_project": bool}
-
-
-def suggestion(wrong: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    by_lower = {name.lower(): name for name in known}
-    close = get_close_matches(wrong.lower(), by_lower, 1)
-    return f"Did you mean {by_lower[close[0]]!r}?" if close else f"Choose from: {', '.join(by_lower.values())}."
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(AgentSpec)}
+_TYPES |= {"trust_project": bool, "permissions": Permissions}
 
 
 def checked_options(given: Mapping[str, Any]) -> Options:
@@ -110,6 +107,8 @@ def _checked(name: str, value: Any) -> Any:
             return value
         case "env" | "headers":
             return _typed(name, value, dict[str, str])
+        case "memory":
+            return tuple(dict.fromkeys(map(checked_namespace, _listed(name, value))))
         case "hooks":
             return {event: found for event, given in _mapped(name, value) if (found := _hooks(event, given))}
         case "agents":

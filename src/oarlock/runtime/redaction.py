@@ -1,24 +1,24 @@
 """Blanking out a secret that is split over several deltas. The store can only blank one that is whole."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from oarlock.protocol.blanking import blanked
 from oarlock.protocol.events import Delta, Event
 
 
 class Redactor:
     """Holds back the end of a stream for as long as it could be the start of a secret."""
 
-    def __init__(self, secrets: Sequence[str], sink: Callable[[Delta], object]) -> None:
+    def __init__(self, secrets: Iterable[str], sink: Callable[[Delta], object]) -> None:
         self._secrets, self._sink = secrets, sink
         self._held: dict[str, Delta] = {}
 
     def push(self, delta: Delta) -> None:
         stream = delta.call_id if delta.type == "tool_output" else delta.type
         text = (before.text if (before := self._held.pop(stream, None)) else "") + delta.text
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
+        text = blanked(text, self._secrets)
         cut = min((_start_of(secret, text) for secret in self._secrets), default=len(text))
         if cut < len(text):
             self._held[stream] = replace(delta, text=text[cut:])

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from oarlock.models.config import ModelsConfig
 from oarlock.protocol.errors import ConfigError, MissingCodeError
+from oarlock.protocol.names import suggestion
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.callbacks import describe
 from oarlock.runners.contract import Capabilities, Runner
 from oarlock.runners.installed.catalog import known_agents
 from oarlock.runners.installed.discovery import Report, RunnerInfo, locate, probed
 from oarlock.runners.native.loop import native
-from oarlock.runtime.options import Options, suggestion
+from oarlock.runtime.options import NAMING_SECRETS, Options
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
@@ -32,6 +33,8 @@ NATIVE = Capabilities(
 )
 #: The host takes care of these, whatever the runner.
 _HOSTED = ("runner", "cwd", "hooks")
+#: These fields of a spec are no options.
+_NO_OPTIONS = ("name", "version", "description", "graph", "max_daily_usd", "max_monthly_usd")
 _OF_THE_GATE = ("permission_mode", "permissions", "allowed_tools", "disallowed_tools", "can_use_tool", "add_dirs")
 _OF_THE_PROJECT = ("project_files", "trust_project")
 _OF_MODELS = ("model", "api_key", "base_url", "headers")
@@ -61,8 +64,10 @@ class RunnerRegistry:
 
     def register(self, name: str, runner: Runner) -> None:
         """Let sessions name this runner, and let this runtime continue the sessions that use it."""
-        if name == "native" or not isinstance(name, str) or not name or not callable(runner):
-            raise ConfigError("Register a function of (ctx, emit), under a name other than 'native'.")
+        if name in ("native", "graph", "step") or not isinstance(name, str) or not name or not callable(runner):
+            raise ConfigError(
+                "Register a function of (ctx, emit), under a name other than 'native', 'graph' or 'step'."
+            )
         capabilities_of(runner)
         self._known[name] = runner
 
@@ -88,6 +93,10 @@ class RunnerRegistry:
         return Report(tuple(await asyncio.gather(*map(about, names or self.names()))))
 
     def get(self, name: str) -> Runner | None:
+        if name == "graph":
+            from oarlock.runners.graph.runner import graph
+
+            return graph
         if name not in self._known and (known := known_agents(self._config().acp).get(name)):
             from oarlock.runners.installed.runner import installed_runner
 
@@ -128,17 +137,16 @@ def _offered() -> "EntryPoints":
 def options_in(setup: Setup, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, whether they were logged or given now."""
     default, spec = AgentSpec(), setup.spec
-    logged = {
-        name: value for name in spec.__struct_fields__ if (value := getattr(spec, name)) != getattr(default, name)
-    }
+    fields = (name for name in spec.__struct_fields__ if name not in _NO_OPTIONS)
+    logged = {name: value for name in fields if (value := getattr(spec, name)) != getattr(default, name)}
+    logged |= {name: given[name] for name in NAMING_SECRETS if name in logged and name in given}
     if schema := logged.pop("output_schema", None):
         logged["output_type"] = schema
     logged |= {name: value for name in ("add_dirs", "trust_project") if (value := getattr(setup, name))}
     return {name: given[name] for name in setup.needs if name in given} | logged
 
 
-def check_honoured(can: Capabilities, setup: Setup, given: Mapping[str, Any]) -> None:
-    """An option that would have no effect is refused, above all a restriction."""
+def unhonoured(can: Capabilities, setup: Setup, given: Mapping[str, Any]) -> list[str]:
     honoured = {*_HOSTED, *can.options, *(_OF_THE_GATE if can.permissions else ()), *(_OF_MODELS if can.models else ())}
     honoured.update(_OF_THE_PROJECT if can.permissions and (can.local or "tools" in can.options) else ())
     if can.asks and not can.permissions:
@@ -150,9 +158,15 @@ def check_honoured(can: Capabilities, setup: Setup, given: Mapping[str, Any]) ->
         }
         honoured.update(name for name, only_widens in widening.items() if only_widens)
     refused = [name for name in options_in(setup, given) if name not in honoured]
-    needs = {event: _HOOK_NEEDS.get(event) for event in given.get("hooks") or ()}
-    refused += [f"a {event} hook" for event, needed in needs.items() if needed and not getattr(can, needed)]
-    if refused:
+    needs = {event: _HOOK_NEEDS.get(event) for event in given.get("hooks") or () if not setup.spec.graph}
+    return refused + [f"a {event} hook" for event, needed in needs.items() if needed and not getattr(can, needed)]
+
+
+def check_honoured(can: Capabilities, setup: Setup, given: Mapping[str, Any]) -> None:
+    """An option that would have no effect is refused, above all a restriction."""
+    if (setup.spec.runner == "graph") != bool(setup.spec.graph):
+        raise ConfigError("An agent with a graph runs on the runner graph, and no other agent does.")
+    if refused := unhonoured(can, setup, given):
         raise ConfigError(
             f"The runner {setup.spec.runner} cannot honour {' or '.join(refused)}. Leave that out, reset it with "
             "configure(...=None), or use a runner whose Capabilities declare it."

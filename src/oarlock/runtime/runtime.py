@@ -2,21 +2,31 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Self, Unpack
 
 from oarlock.protocol.answers import Said
+from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.events import Event, Result
+from oarlock.protocol.records import CostReport, Finding, ModelInfo
 from oarlock.protocol.requests import Request
+from oarlock.protocol.spec import Setup
 from oarlock.runners.installed.discovery import Report
 from oarlock.runtime import following, inbox, timers
+from oarlock.runtime.agents import Agents, Spec, resolved
+from oarlock.runtime.cost import Day, report
+from oarlock.runtime.memory import Memory
 from oarlock.runtime.merging import provide
 from oarlock.runtime.options import Options, StrPath, checked_options
+from oarlock.runtime.prompt import Attachments
 from oarlock.runtime.run import Run
+from oarlock.runtime.runs import Runs
+from oarlock.runtime.schedules import Schedules
 from oarlock.runtime.services import Services
 from oarlock.runtime.session import Session
-from oarlock.runtime.sessions import Runs, Sessions
+from oarlock.runtime.sessions import Sessions, checked_days
+from oarlock.runtime.vault import Secrets
 from oarlock.store import lookups
 from oarlock.tools.threads import in_thread
 
@@ -26,15 +36,27 @@ class Runtime:
 
     `store` is `sqlite:///path` or `memory`; by default OARLOCK_STORE, or a file in OARLOCK_HOME. `host_id` names
     this machine to the sessions that work on its files; by default OARLOCK_HOST, or the host name. With `timers`
-    it enforces deadlines, and continues the runs that have no process, for as long as it is open.
+    it fires schedules, enforces deadlines and continues the runs that have no process, for as long as it is open;
+    and with `retention_days` too, it deletes the sessions that have been idle for so long.
     """
 
-    def __init__(self, store: str | None = None, *, host_id: str | None = None, timers: bool = False) -> None:
+    def __init__(
+        self,
+        store: str | None = None,
+        *,
+        host_id: str | None = None,
+        timers: bool = False,
+        retention_days: float | None = None,
+    ) -> None:
+        if retention_days is not None and checked_days(retention_days) and not timers:
+            raise ConfigError("retention_days needs timers=True. Without them, call sessions.prune(days).")
         self._services = Services(store, host_id)
         self._store = self._services.store
         self.tools, self.runners = self._services.tools, self._services.runners
         self.sessions, self.runs = Sessions(self._services), Runs(self._services)
-        self._timers = timers
+        self.agents, self.schedules = Agents(self._services), Schedules(self._services)
+        self.memory, self.secrets = Memory(self._services), Secrets(self._services.vault)
+        self._timers, self._retention_days = timers, retention_days
         self._clock: asyncio.Task[None] | None = None
 
     def provide(self, **options: Unpack[Options]) -> None:
@@ -44,14 +66,26 @@ class Runtime:
     async def start(self) -> None:
         """Start the timers, if it has them. `async with` does this."""
         if self._timers and self._clock is None and not self._services.closed:
-            self._clock = asyncio.create_task(timers.keep_time(self._services))
+            self._clock = asyncio.create_task(timers.keep_time(self._services, self._retention_days))
 
-    async def open(self, *, resume: str | None = None, **options: Unpack[Options]) -> Session:
+    async def run(
+        self, agent: str | Spec, input: str, *, attachments: Attachments = (), **options: Unpack[Options]
+    ) -> Result:
+        """Run a saved agent, or a spec that is not saved, in a new session. The options override its own."""
+        await self.start()
+        session = Session(self._services, checked_options(options), None, one_run=True, start_from=agent)
+        return await session.prompt(input, attachments=attachments)
+
+    async def open(
+        self, *, agent: str | Spec | None = None, resume: str | None = None, **options: Unpack[Options]
+    ) -> Session:
         """A new session, or a stored one. One that names another runner is checked and stored at once."""
         await self.start()
         if resume is not None:
             resume = await lookups.root(self._store, resume)
-        session = Session(self._services, checked_options(options), resume)
+        spec = None if agent is None else await resolved(self._services, agent)
+        start = spec and Setup(spec=spec, cwd=os.getcwd())
+        session = Session(self._services, checked_options(options), resume, start_from=start)
         if resume is None and isinstance(runner := options.get("runner"), str) and runner != "native":
             await session.save()
         return session
@@ -59,6 +93,30 @@ class Runtime:
     async def discover(self, *names: str, probe: bool = False) -> Report:
         """These runners, or all that are known. It starts nothing, unless `probe` asks for versions and logins."""
         return await self.runners.discover(names, probe)
+
+    async def cost(
+        self, *, by: str | Sequence[str] = "agent", since: Day = None, until: Day = None, agent: str | None = None
+    ) -> CostReport:
+        """By any of `day`, `agent` and `model`, over whole days in UTC. An `agent`'s covers those that it called."""
+        return await report(self._store, by, since, until, agent)
+
+    async def models(self) -> list[ModelInfo]:
+        """The models of the tiers and of config.toml, with their prices and whether their keys are set."""
+        from oarlock.runtime.overview import models
+
+        return await models(self._services)
+
+    async def brief(self) -> str:
+        """What this install can do, as one Markdown document that is enough to write a valid agent."""
+        from oarlock.runtime.brief import brief
+
+        return await brief(self._services)
+
+    async def doctor(self) -> list[Finding]:
+        """The state of the keys, the store, the saved agents and the optional programs. It calls no model."""
+        from oarlock.runtime.overview import findings
+
+        return await findings(self._services)
 
     async def latest_session(self, cwd: StrPath = ".") -> str | None:
         """The id of the session that last worked in a folder."""
@@ -105,8 +163,8 @@ class Runtime:
         trust.set_trust(self._services.home, root, files.load_settings(cwd, None).digests if trusted else None)
         return str(root)
 
-    async def close(self, drain: float = 10.0) -> None:
-        """Give active runs `drain` seconds to finish, and leave the rest resumable."""
+    async def stop(self, drain: float = 10.0) -> None:
+        """Start nothing more, give active runs `drain` seconds to finish, and leave the rest resumable."""
         self._services.closed = True
         if self._clock:
             self._clock.cancel()
@@ -127,6 +185,12 @@ class Runtime:
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._services.resources.close()
             await self._services.pool.close()
+
+    async def close(self, drain: float = 10.0) -> None:
+        """`stop`, and let go of the store."""
+        try:
+            await self.stop(drain)
+        finally:
             await in_thread(self._store.db.close)
 
     async def __aenter__(self) -> Self:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,21 +11,19 @@ import msgspec
 from oarlock.models.config import ModelsConfig
 from oarlock.models.contract import Model
 from oarlock.models.http import ConnectionPool
-from oarlock.models.providers import KEY_VARIABLES
+from oarlock.models.providers import KEY_VARIABLES, PROVIDERS
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.fold import Transcript
 from oarlock.runtime.options import Options
 from oarlock.runtime.registry import ToolRegistry
 from oarlock.runtime.resources import ResourcePool
 from oarlock.runtime.runners import RunnerRegistry
+from oarlock.runtime.vault import Blanks, Vault
 from oarlock.store import location
 from oarlock.store.log import Store
 
 if TYPE_CHECKING:
     from oarlock.runtime.host import Host
-
-#: A shorter key is a placeholder, such as "dummy", and blanking it out would mangle ordinary text.
-SHORTEST_SECRET = 16
 
 
 class Services:
@@ -33,7 +32,8 @@ class Services:
         self.store = Store(location.database_path(store))
         self.host_id = host_id or os.environ.get("OARLOCK_HOST") or os.uname().nodename
         self.pool = ConnectionPool()
-        self.tools = ToolRegistry()
+        self.vault = Vault(self.store, self.home / "secret.key")
+        self.tools = ToolRegistry(self.home)
         self.runners = RunnerRegistry(lambda: self.config)
         #: Options whose code and secrets any session that needs just those may have.
         self.provided: list[Options] = []
@@ -63,20 +63,29 @@ class Services:
         hosts = (host for host in tuple(self.hosts) if host.journal.replica.root_id == root_id)
         return [host for host in hosts if host.task.get_loop() is loop and not host.task.done()]
 
-    def secrets(self, *more: str) -> tuple[str, ...]:
-        """The providers' keys and these, longest first."""
-        found = {*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), *more}
-        return tuple(sorted((secret for secret in found if len(secret) >= SHORTEST_SECRET), key=len, reverse=True))
+    def secrets(self, *more: str) -> Blanks:
+        """The stored secrets, the providers' keys and these."""
+        blanks = Blanks(self.vault)
+        blanks.add(*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), *more)
+        return blanks
 
-    def secrets_for(self, root_id: str, options: Options) -> tuple[str, ...]:
+    def secrets_for(self, root_id: str, options: Options) -> Blanks:
         """For those who append to a session without hosting it."""
         owner, given = self.owners.get(root_id), [options, *self.kept_code.get(root_id, {}).values()]
         keys = [key for each in given for key in (each.get("api_key") or "", *(each.get("headers") or {}).values())]
         return self.secrets(*keys, *(owner.journal.lease.secrets if owner else ()))
 
-    def environment(self, secrets: tuple[str, ...]) -> dict[str, str]:
+    def environment(self, secrets: Blanks) -> dict[str, str]:
         """For commands."""
-        return {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES and value not in secrets}
+        hidden = set(secrets)
+        return {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES and value not in hidden}
+
+    def model_environ(self) -> Mapping[str, str]:
+        """A stored secret that is named like a provider's variable stands in for it."""
+        unset = [name for name in KEY_VARIABLES if name in self.vault.names and not os.environ.get(name, "").strip()]
+        if self.vault.problem and any(os.environ.get(row.key_variable or "") for row in PROVIDERS.values()):
+            return os.environ
+        return {**os.environ, **{name: self.vault.get(name) for name in unset}} if unset else os.environ
 
     @cached_property
     def config(self) -> ModelsConfig:
@@ -95,4 +104,4 @@ class Services:
 
     @cached_property
     def private_paths(self) -> tuple[str, ...]:
-        return tuple(path.casefold() for path in self.database_files)
+        return tuple(path.casefold() for path in (*self.database_files, str(self.vault.key_file)))

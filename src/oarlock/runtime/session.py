@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Self, Unpack, cast
 
+from msgspec.structs import replace
+
 from oarlock.models.endpoint import canonical_name
 from oarlock.protocol.answers import Said
 from oarlock.protocol.content import Message
@@ -16,11 +18,12 @@ from oarlock.protocol.events import Configured, Event, Result, Rewound
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runtime import inbox, steering
-from oarlock.runtime.binding import Binding
+from oarlock.runtime.agents import Spec, resolved
 from oarlock.runtime.branching import Point
 from oarlock.runtime.host import Host, Start
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import CREDENTIALS, code_for
+from oarlock.runtime.nesting import bind
 from oarlock.runtime.opening import end_session
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments, Prompt
@@ -34,8 +37,18 @@ from oarlock.runtime.stream import EventStream
 class Session:
     """One conversation, with at most one run at a time. `create_agent` and `Runtime.open` make one."""
 
-    def __init__(self, services: Services, options: Options, resume: str | None, *, one_run: bool = False) -> None:
-        self._services, self._options, self._one_run = services, options, one_run
+    def __init__(
+        self,
+        services: Services,
+        options: Options,
+        resume: str | None,
+        *,
+        one_run: bool = False,
+        start_from: str | Spec | Setup | None = None,
+    ) -> None:
+        if resume is not None and start_from is not None:
+            raise ConfigError("A session keeps the agent that it began with. Give `agent` or `resume`, not both.")
+        self._services, self._options, self._one_run, self._start_from = services, options, one_run, start_from
         # What a new session starts from. The working directory is the one of now, not of the first prompt.
         self._template = Setup(spec=AgentSpec(), cwd=os.getcwd()) if resume is None else None
         self._closed = False
@@ -145,8 +158,9 @@ class Session:
 
     async def save(self) -> None:
         """Store a new session now and not with its first prompt, so that another process can resume it."""
+        await self._find_agent()
         if self._template and not self._replica.seq and self._host is None:
-            setup = Binding(self._services, self._template, self._options, mid_run=False).agent.setup
+            setup = (await bind(self._services, self._template, self._options, mid_run=False)).agent.setup
             with Journal(self._replica) as journal:
                 await journal.claim(new=True)
                 await journal.conclude(lambda: [Configured(setup, session_id=self.id)])
@@ -194,7 +208,8 @@ class Session:
         if model is None and (setup := self._replica.transcript.setup):
             return (setup.spec.model or "").partition(":")[0]
         with suppress(ConfigError):  # The next run says so, unless the name is for another runner.
-            return canonical_name(model, os.environ, self._services.config)[0] if isinstance(model, str) else None
+            config = self._services.config
+            return canonical_name(model, self._services.model_environ(), config)[0] if isinstance(model, str) else None
         return None
 
     async def _for_this_run(self) -> Options:
@@ -220,7 +235,15 @@ class Session:
             await host.done()
             raise
 
+    async def _find_agent(self) -> None:
+        if isinstance(self._start_from, Setup):
+            self._template = self._start_from
+        elif self._start_from is not None and self._template:
+            self._template = replace(self._template, spec=await resolved(self._services, self._start_from))
+        self._start_from = None
+
     async def _start(self, prompt: Prompt) -> Host:
+        await self._find_agent()
         while self._host and not self._host.task.done():
             if not self._host.leaving:
                 raise SessionBusyError(f"Session {self.id} is busy with a run. Wait for its result, or interrupt it.")

@@ -1,12 +1,13 @@
-"""`Runtime.sessions` and `Runtime.runs`: what is stored, and what can be done with it."""
+"""`Runtime.sessions`: what is stored, and what can be done with it."""
 
 import builtins
 import os
 import time
+from contextlib import suppress
 
-from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.errors import ConfigError, SessionBusyError
 from oarlock.protocol.events import Renamed, Rewound
-from oarlock.protocol.records import RunInfo, SessionInfo
+from oarlock.protocol.records import SessionInfo
 from oarlock.runtime import branching, transfer
 from oarlock.runtime.branching import Point
 from oarlock.runtime.options import StrPath
@@ -15,6 +16,12 @@ from oarlock.store import lookups, whole
 from oarlock.tools.threads import in_thread
 
 MAX_TITLE_CHARS = 1000
+
+
+def checked_days(days: float) -> float:
+    if isinstance(days, bool) or not isinstance(days, int | float) or not 0 < days <= 1e6:
+        raise ConfigError(f"Give a number of days above 0, not {days!r:.50}.")
+    return days
 
 
 class Sessions:
@@ -38,6 +45,7 @@ class Sessions:
         ):
             raise ConfigError(f"A title is text of 1 to {MAX_TITLE_CHARS:,} characters.")
         id = await self._root(id)
+        await self._services.vault.refresh()
         await self._store.append(id, [Renamed(title, session_id=id)], secrets=self._services.secrets())
         return await self.get(id)
 
@@ -58,6 +66,15 @@ class Sessions:
         await whole.delete(self._store, id := await self._root(id))
         self._services.kept_code.pop(id, None)
 
+    async def prune(self, days: float) -> builtins.list[str]:
+        """Delete the sessions that have been idle for so long and have no unfinished run. Returns their ids."""
+        moment, deleted = time.time() - checked_days(days) * 86_400, []
+        for id in await lookups.idle_since(self._store, moment):
+            with suppress(SessionBusyError):
+                await whole.delete(self._store, id, if_idle_since=moment)
+                deleted.append(id)
+        return deleted
+
     async def fork(self, id: str, *, at: Point = None, before: Point = None) -> SessionInfo:
         """A new session with the conversation through `at`, or up to `before`: a run's id or an event's number."""
         copy = await in_thread(branching.forked, await whole.load(self._store, await self._root(id)), at, before)
@@ -77,15 +94,3 @@ class Sessions:
 
     async def _root(self, id: str) -> str:
         return await lookups.root(self._store, id)
-
-
-class Runs:
-    def __init__(self, services: Services) -> None:
-        self._store = services.store
-
-    async def list(self, session_id: str) -> builtins.list[RunInfo]:
-        """A session's runs with all their children, in the order that they began."""
-        return await lookups.runs(self._store, await lookups.root(self._store, session_id))
-
-    async def get(self, id: str) -> RunInfo:
-        return await lookups.run(self._store, (await lookups.find(self._store, id, "run")).id)

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from oarlock.protocol.errors import MissingCodeError, NotFoundError
+from oarlock.protocol.errors import ConfigError, MissingCodeError, NotFoundError
 from oarlock.protocol.events import Event, Queued, Steered
 from oarlock.runners.hooks import HookInput
-from oarlock.runtime.binding import Binding
+from oarlock.runtime.context import kept
 from oarlock.runtime.endings import stamped
+from oarlock.runtime.nesting import bind
 from oarlock.runtime.opening import submitted
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
@@ -22,11 +23,14 @@ async def say(
     log, blobs = replica.transcript, dict[str, bytes]()
     if not (log.run.unfinished and log.setup):
         return None
+    if log.setup.spec.graph and not next_run_id:
+        raise ConfigError("A graph cannot be steered. Cancel it, or give it a question node.")
+    await services.vault.refresh()
+    secrets = services.secrets_for(log.session_id, options)
     hooks: Any = options.get("hooks") or {}
     setup = log.queue[-1].setup if log.queue and next_run_id else log.setup
     if next_run_id:
-        binding = Binding(services, setup, options, mid_run=False)
-        await binding.preflight()
+        binding = await bind(services, setup, options, mid_run=False)
         setup, hooks = binding.agent.setup, binding.agent.hooks
     guards = [name for name in setup.needs.get("hooks", ()) if name.startswith("UserPromptSubmit")]
     if guards and "UserPromptSubmit" not in hooks:
@@ -34,14 +38,13 @@ async def say(
     about = HookInput(
         event="UserPromptSubmit", session_id=log.session_id, run_id=next_run_id or log.run.id, cwd=setup.cwd
     )
-    content = await submitted(prompt.text, await prompt.files(setup.cwd), hooks, about, blobs)
+    files = await prompt.files(setup.cwd)
+    content = await submitted(prompt.text, files, hooks, about, lambda file: kept(file, blobs, secrets))
     event: Event = Queued(next_run_id, content, setup) if next_run_id else Steered(content)
     while log.run.unfinished:
         try:
             events = stamped([event], log.session_id, log.run.id)
-            done = await services.store.append(
-                log.session_id, events, blobs=blobs, secrets=services.secrets_for(log.session_id, options)
-            )
+            done = await services.store.append(log.session_id, events, blobs=blobs, secrets=secrets)
             return done.entries[-1][0]
         except NotFoundError:
             await replica.refresh()

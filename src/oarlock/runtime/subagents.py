@@ -8,45 +8,55 @@ from oarlock.protocol.content import TextBlock
 from oarlock.protocol.errors import ToolError
 from oarlock.protocol.events import ChildEvent, Event, Notice, Result, RunStarted, UserMessage
 from oarlock.protocol.ids import new_id
-from oarlock.runners.contract import Agent
+from oarlock.runners.contract import Agent, Errand
 from oarlock.runners.gate import policy_of
 from oarlock.runners.hooks import advice
 from oarlock.runners.native.loop import native
 from oarlock.runtime.context import Context
 from oarlock.runtime.endings import ending, stamped
 from oarlock.runtime.turn import take_turn
+from oarlock.tools.builtin.delegation import SAVED
 
 
 async def run_child(parent: Context, call_id: str, name: str, prompt: str) -> Result | None:
-    tree, depth = parent.tree, len(list(parent.transcript.lineage()))
-    if name not in tree.binding.delegates:
-        raise ToolError(f"There is no subagent {name!r}. Choose from: {', '.join(tree.binding.delegates)}.")
-    if call_id not in parent.transcript.children:
-        await _start(parent, call_id, name, prompt, depth)
-    log = parent.transcript.children[call_id]
+    own, delegates = parent.transcript, parent.scope.binding.delegates
+    depth = list(own.lineage()).index(own.scope) + 1
+    saved = name.removeprefix(SAVED) if name.startswith(SAVED) else None
+    if name not in delegates and saved not in parent.agent.setup.saved:
+        raise ToolError(f"There is no subagent {name!r}. Choose from: {', '.join(delegates)}.")
+    if call_id not in own.children:
+        _count(parent, 0 if saved else depth)
+    if saved:
+        return await parent.run_errand(call_id, Errand(saved, prompt))
+    if call_id not in own.children:
+        await start_child(parent, call_id, name, [RunStarted(), UserMessage((TextBlock(prompt),))], prompt)
+    log = own.children[call_id]
     if log.run.unfinished:
-        result, _ = await take_turn(Context(tree, _child_agent(parent, name, depth), log))
+        result, _ = await take_turn(Context(parent.tree, parent.scope, _child_agent(parent, name, depth), log))
         if result.status == "waiting":
             return None
-        await tree.journal.conclude(lambda: ending(log, result), give_up=False)
+        await parent.tree.journal.conclude(lambda: ending(log, result), give_up=False)
     return log.run.result
 
 
-async def _start(parent: Context, call_id: str, name: str, prompt: str, depth: int) -> None:
-    tree, spec = parent.tree, parent.agent.setup.spec
-    tree.children = max(tree.children, parent.root.descendants)
-    if tree.children >= spec.max_subagents:
+def _count(parent: Context, depth: int) -> None:
+    counts, spec, scope = parent.tree.children, parent.agent.setup.spec, parent.transcript.scope
+    started = max(counts.get(scope.session_id, 0), scope.descendants)
+    if started >= spec.max_subagents:
         raise ToolError(
             f"This run has started {spec.max_subagents} subagents, which is its limit. Do the rest yourself."
         )
     if depth > spec.max_subagent_depth:
         raise ToolError(f"Subagents may only go {spec.max_subagent_depth} levels deep. Do this yourself.")
-    tree.children += 1
+    counts[scope.session_id] = started + 1
+
+
+async def start_child(parent: Context, call_id: str, name: str, opening: list[Event], prompt: str | None) -> None:
+    """With a `prompt`, the SubagentStart hooks have their say."""
     ids = {"session_id": new_id("ses"), "run_id": new_id("run")}
-    data = parent.hook_input("SubagentStart", agent=name, call_id=call_id, prompt=prompt, **ids)
-    texts, failures = await advice(parent.agent.hooks, data)
-    events: list[Event] = [RunStarted(), UserMessage((TextBlock(prompt),)), *map(Notice, failures)]
-    events += [UserMessage((TextBlock(text),), "hook") for text in texts]
+    data = parent.hook_input("SubagentStart", agent=name, call_id=call_id, prompt=prompt or "", **ids)
+    texts, failures = await advice({} if prompt is None else parent.agent.hooks, data)
+    events = [*opening, *map(Notice, failures), *(UserMessage((TextBlock(text),), "hook") for text in texts)]
     await _commit(parent, call_id, name, stamped(events, **ids))
 
 
@@ -57,13 +67,13 @@ async def _commit(parent: Context, call_id: str, name: str, events: list[Event])
 
 
 async def begin_child(parent: Context, call_id: str, name: str, prompt: str) -> Context:
-    opening = stamped([RunStarted(), UserMessage((TextBlock(prompt),))], new_id("ses"), new_id("run"))
-    await _commit(parent, call_id, name, opening)
-    return Context(parent.tree, dataclasses.replace(parent.agent, name=name), parent.transcript.children[call_id])
+    await start_child(parent, call_id, name, [RunStarted(), UserMessage((TextBlock(prompt),))], None)
+    agent = dataclasses.replace(parent.agent, name=name)
+    return Context(parent.tree, parent.scope, agent, parent.transcript.children[call_id])
 
 
 def _child_agent(ctx: Context, name: str, depth: int) -> Agent:
-    binding, parent = ctx.tree.binding, ctx.agent
+    binding, parent = ctx.scope.binding, ctx.agent
     definition, model, only, never = binding.delegates[name]
     spec = parent.setup.spec
     pool = parent.tools if only is None else {**binding.agent.tools, **binding.private}
@@ -90,6 +100,7 @@ def _child_agent(ctx: Context, name: str, depth: int) -> Agent:
         name=name,
         runner=native,
         offers=offers,
+        never=(*parent.never, *never),
         setup=replace(parent.setup, spec=spec),
         model=model or parent.model,
         tools={n: t for n, t in pool.items() if kept(n) and (only is None or any(rule.names(n) for rule in only))},

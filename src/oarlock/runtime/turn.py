@@ -5,12 +5,17 @@ import inspect
 import logging
 from typing import Any, NamedTuple, get_args
 
+from msgspec.structs import replace
+
+from oarlock.protocol.blanking import blanked_traceback
 from oarlock.protocol.content import TextBlock
 from oarlock.protocol.errors import OarlockError, OutputError, RunnerError, StuckError
-from oarlock.protocol.events import AssistantMessage, Event, Failure, Result, Status, ToolResult, UserMessage
+from oarlock.protocol.events import AssistantMessage, Event, Failure, Notice, Result, Status, ToolResult, UserMessage
 from oarlock.runners.callbacks import describe
 from oarlock.runners.contract import TurnResult
+from oarlock.runners.guarded import as_json
 from oarlock.runners.hooks import objection
+from oarlock.runners.limits import over_budget
 from oarlock.runners.native.loop import native
 from oarlock.runtime.context import Context
 from oarlock.runtime.endings import result_of
@@ -18,6 +23,7 @@ from oarlock.runtime.endings import result_of
 MAX_REPAIRS = 3
 MAX_SENT_BACK = 25
 NO_RESULT = "The runner reported no result for this call, so its outcome is unknown."
+SILENT = "The runner was silent for {:g} s, and was stopped."
 
 logger = logging.getLogger("oarlock")
 
@@ -29,9 +35,14 @@ class Outcome(NamedTuple):
     output: Any = None
 
 
-async def take_turn(ctx: Context) -> Outcome:
-    """Whatever the runner raises becomes a result with status `error`."""
+async def take_turn(ctx: Context, *, connect: bool = False) -> Outcome:
+    """Whatever the runner raises becomes a result with status `error`. `connect` starts the MCP servers first."""
     try:
+        if connect:
+            binding, resources = ctx.scope
+            if notices := await binding.connect(resources):
+                await ctx.emit(*map(Notice, notices))
+            ctx.agent = binding.agent
         while (outcome := await _attempt(ctx)) is None:
             pass
         return outcome
@@ -39,14 +50,14 @@ async def take_turn(ctx: Context) -> Outcome:
         task = asyncio.current_task()
         if ctx.tree.journal.failure or (task and task.cancelling()):
             raise
-        return failure(ctx, error)
+        return _failure(ctx, error)
     finally:
         ctx.close()
 
 
-def failure(ctx: Context, error: BaseException) -> Outcome:
+def _failure(ctx: Context, error: BaseException) -> Outcome:
     if not isinstance(error, OarlockError):
-        logger.error("Run %s failed", ctx.run_id, exc_info=error)
+        logger.error("Run %s failed\n%s", ctx.run_id, blanked_traceback(error, ctx.agent.secrets))
     code = error.code if isinstance(error, OarlockError) else "error"
     return Outcome(result_of(ctx.transcript, "error", error=Failure(code, describe(error))))
 
@@ -56,8 +67,11 @@ async def _call_runner(ctx: Context) -> TurnResult:
     agent, log = ctx.agent, ctx.transcript
     if agent.runner is native:
         return await native(ctx, ctx.emit)
+    free = agent.capabilities.free
+    if not free and await over_budget(ctx):
+        return TurnResult("max_budget")
     ctx.begin_turn()
-    before = len(log.messages)
+    before = len(log.messages) - (free and log.messages[-1].role == "assistant")
     called = agent.runner(ctx, ctx.emit)
     turn = await called if inspect.isawaitable(called) else None
     if ctx.cancelled.is_set():
@@ -68,14 +82,16 @@ async def _call_runner(ctx: Context) -> TurnResult:
     if turn.status == "error":
         raise RunnerError(turn.text or "The runner failed, and gave no reason.")
     if turn.status == "waiting":
-        if not (agent.capabilities.durable and log.run.requests):
+        if not (agent.capabilities.durable and (log.open_requests or log.run.answers)):
             raise RunnerError("Only a durable runner that has opened a request may return `waiting`.")
         return turn
+    if turn.output is not None:
+        turn = replace(turn, output=as_json(turn.output))
     text = "".join(log.partial_text)
     unsaid = text or all(message.role != "assistant" for message in log.messages[before:])
     events: list[Event] = [ToolResult(id, name, NO_RESULT, True) for id, name in ctx.emitted.open_calls.items()]
     if unsaid and (text := turn.text or text):
-        events.append(AssistantMessage((TextBlock(text),), model=agent.model.name))
+        events.append(AssistantMessage((TextBlock(text),), model=agent.model.name, cost_usd=0.0 if free else None))
     if events:
         await ctx.emit(*events)
     return turn
@@ -84,7 +100,7 @@ async def _call_runner(ctx: Context) -> TurnResult:
 async def _attempt(ctx: Context) -> Outcome | None:
     log, agent = ctx.transcript, ctx.agent
     turn = await _call_runner(ctx)
-    outcome = Outcome(result_of(log, turn.status, turn.text))
+    outcome = Outcome(result_of(log, turn.status, turn.text, output=turn.output), turn.output)
     if turn.status != "success" or log.run.started.compact is not None:
         return outcome
     if await ctx.take_steering():

@@ -7,7 +7,7 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from oarlock.protocol.codec import decode_event, encode, encode_event
+from oarlock.protocol.blanking import blanked_event
+from oarlock.protocol.codec import decode_event, encode_event
 from oarlock.protocol.errors import NotFoundError, SessionBusyError, StoreError
 from oarlock.protocol.events import Event
 from oarlock.store.projections import project
@@ -32,7 +33,7 @@ class Lease:
     root_id: str
     owner: str
     epoch: int = 1
-    secrets: tuple[str, ...] = ()
+    secrets: Iterable[str] = ()
     #: Whether the store may name this lease as the log's owner.
     claimed: bool = False
     given_up: bool = False
@@ -122,14 +123,12 @@ class Store:
         exact: bool = False,
         give_up: bool = False,
         blobs: Mapping[str, bytes] | None = None,
-        secrets: Sequence[str] = (),
+        secrets: Iterable[str] = (),
     ) -> asyncio.Future[Appended]:
         """Number, stamp and commit events. With `exact`, only if the log still ends at `after`.
 
         `give_up` ends the lease in the same transaction, so that whoever sees these events can claim the log.
         """
-
-        blanked = [encode(secret)[1:-1] for secret in (lease.secrets if lease else secrets)]
 
         def work(db: sqlite3.Connection) -> Appended:
             now = time.time()
@@ -144,9 +143,8 @@ class Store:
                 return Appended(entries, False)
             for event in events:
                 seq += 1
-                data = encode_event(stamped(event, seq, round(now, 3)))
-                for secret in blanked:
-                    data = data.replace(secret, b"[redacted]")
+                event = stamped(event, seq, round(now, 3))
+                data = blanked_event(encode_event(event), lease.secrets if lease else secrets)
                 project(db, event, data)
                 db.execute("INSERT INTO events VALUES (?, ?, ?)", (root_id, seq, data))
                 entries.append((seq, data))

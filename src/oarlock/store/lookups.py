@@ -29,8 +29,8 @@ _SESSIONS = (
     f" {_OWN_RUNS} AND status != 'running') FROM sessions s"
 )
 _RUNS = (
-    "SELECT id, session_id, parent_id, agent, seq, status, started_at, ended_at, input_tokens, output_tokens,"
-    " cost_nanodollars / 1e9 FROM runs"
+    "SELECT id, session_id, parent_id, agent, version, node, schedule, coalesce(title, ''), seq, status, started_at,"
+    " ended_at, input_tokens, output_tokens, cost_nanodollars, cost_nanodollars / 1e9 FROM runs"
 )
 _request = msgspec.json.Decoder(Request)
 
@@ -75,7 +75,7 @@ async def root(store: Store, id: str) -> str:
     return found.id
 
 
-def _page(limit: int | None) -> int:
+def page(limit: int | None) -> int:
     if limit is not None and (not isinstance(limit, int) or limit < 1):
         raise ConfigError(f"`limit` must be a number, 1 or more, not {limit!r:.50}.")
     return min(limit or 1 << 62, 1 << 62)
@@ -87,7 +87,7 @@ async def open_requests(store: Store, limit: int | None, after: Request | None) 
         "SELECT r.data, s.owner FROM requests r JOIN sessions s ON s.id = r.root_id"
         " WHERE r.closed_at IS NULL AND (r.opened_at, r.id) > (?, ?) ORDER BY r.opened_at, r.id"
     )
-    start, most = (after.opened_at, after.id) if after else (-1, ""), _page(limit)
+    start, most = (after.opened_at, after.id) if after else (-1, ""), page(limit)
 
     def work(db: sqlite3.Connection) -> list[Request]:
         with closing(db.execute(sql, start)) as rows:
@@ -122,7 +122,7 @@ async def sessions(store: Store, limit: int | None, after: str | None, cwd: str 
     }
     conditions = "".join(f" AND {condition}" for condition, value in where.items() if value)
     sql = f"{_SESSIONS} WHERE s.id = s.root_id{conditions} ORDER BY s.created_at DESC, s.id DESC LIMIT ?"
-    values = (*filter(None, where.values()), _page(limit))
+    values = (*filter(None, where.values()), page(limit))
     return [SessionInfo(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
 
 
@@ -139,6 +139,28 @@ async def root_ids(store: Store) -> list[str]:
 async def runs(store: Store, root_id: str) -> list[RunInfo]:
     rows = await store.db.run(lambda db: db.execute(f"{_RUNS} WHERE root_id = ? ORDER BY seq", (root_id,)).fetchall())
     return [RunInfo(*row) for row in rows]
+
+
+async def recent_runs(
+    store: Store, limit: int | None, after: str | None, agent: str | None, status: str | None, schedule: str | None
+) -> list[RunInfo]:
+    """Those at the top of their trees; or an agent's, wherever they are."""
+    where = {
+        "(started_at, id) < (SELECT started_at, id FROM runs WHERE id = ?)": after,
+        "agent != '' AND agent = ?": agent and well_formed(agent),
+        "status = ?": status,
+        "schedule = ?": schedule and well_formed(schedule),
+    }
+    conditions = [*(condition for condition, value in where.items() if value), *["parent_id IS NULL"] * (not agent)]
+    sql = f"{_RUNS} WHERE {' AND '.join(conditions)} ORDER BY started_at DESC, id DESC LIMIT ?"
+    values = (*filter(None, where.values()), page(limit))
+    return [RunInfo(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
+
+
+async def idle_since(store: Store, moment: float) -> list[str]:
+    """The logs that have not grown since then, and have no unfinished run."""
+    sql = "SELECT id FROM sessions WHERE id = root_id AND run_id IS NULL AND created_at < ? AND updated_at < ?"
+    return await store.db.run(lambda db: [id for (id,) in db.execute(sql, (moment, moment))])
 
 
 async def run(store: Store, id: str) -> RunInfo:

@@ -39,7 +39,13 @@ MIGRATIONS = (
         root_id TEXT NOT NULL,
         session_id TEXT NOT NULL,
         parent_id TEXT,
-        agent TEXT NOT NULL,
+        agent TEXT NOT NULL DEFAULT '',
+        version INTEGER,
+        node TEXT NOT NULL DEFAULT '',
+        schedule TEXT NOT NULL DEFAULT '',
+        title TEXT,
+        payer TEXT NOT NULL DEFAULT '',
+        callers TEXT NOT NULL DEFAULT '/',
         seq BIGINT NOT NULL,
         status TEXT NOT NULL,
         runnable INTEGER NOT NULL,
@@ -50,6 +56,8 @@ MIGRATIONS = (
         cost_nanodollars BIGINT
     );
     CREATE INDEX runs_by_root ON runs (root_id, seq);
+    CREATE INDEX runs_by_age ON runs (started_at, id) WHERE parent_id IS NULL;
+    CREATE INDEX runs_by_agent ON runs (agent, started_at, id) WHERE agent != '';
     CREATE INDEX runnable_runs ON runs (started_at) WHERE runnable = 1;
 
     CREATE TABLE requests (
@@ -72,7 +80,50 @@ MIGRATIONS = (
         digest TEXT NOT NULL,
         PRIMARY KEY (root_id, digest)
     );
-    CREATE INDEX uses_by_blob ON blob_uses (digest)
+    CREATE INDEX uses_by_blob ON blob_uses (digest);
+
+    CREATE TABLE spend (
+        day TEXT NOT NULL,
+        callers TEXT NOT NULL,
+        model TEXT NOT NULL,
+        root_id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        calls BIGINT NOT NULL,
+        unpriced_calls BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        nanodollars BIGINT NOT NULL,
+        PRIMARY KEY (day, callers, model, root_id)
+    ) WITHOUT ROWID;
+    CREATE INDEX spend_by_root ON spend (root_id);
+
+    CREATE TABLE agents (
+        name TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        saved_at DOUBLE PRECISION NOT NULL,
+        spec BLOB,
+        PRIMARY KEY (name, version)
+    );
+
+    CREATE TABLE memory (
+        id INTEGER PRIMARY KEY,
+        namespace TEXT NOT NULL,
+        key TEXT NOT NULL,
+        value BLOB,
+        version BIGINT NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        UNIQUE (namespace, key)
+    );
+    CREATE VIRTUAL TABLE memory_words USING fts5 (words, tokenize = 'porter unicode61 remove_diacritics 2');
+
+    CREATE TABLE secrets (
+        name TEXT PRIMARY KEY,
+        key_id TEXT NOT NULL,
+        data BLOB NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL
+    );
+
+    CREATE TABLE schedules (name TEXT PRIMARY KEY, next_at DOUBLE PRECISION, data BLOB NOT NULL)
     """,
 )
 

@@ -5,19 +5,23 @@ import sqlite3
 from oarlock.protocol.codec import decode_event, encode
 from oarlock.protocol.content import nanodollars
 from oarlock.protocol.errors import NotFoundError, RequestClosedError, SessionBusyError
-from oarlock.protocol.events import ChildEvent, Event, Result, RunStarted
+from oarlock.protocol.events import ChildEvent, Event, Result, RunStarted, UserMessage
+from oarlock.store import spend
 
 TITLE_CHARS = 80
 _PROJECTED = {
-    *("run_started", "run_resumed", "result", "configured", "user", "renamed", "forked"),
+    *("run_started", "run_resumed", "result", "configured", "user", "renamed", "forked", "imported"),
     *("request_opened", "request_closed", "cancel_requested", "steered", "queued"),
 }
-_ACTIVE_RUN = "(SELECT run_id FROM sessions WHERE id = ?)"
+_ACTIVE_RUN = "SELECT r.id, r.payer, r.callers FROM sessions s JOIN runs r ON r.id = s.run_id WHERE s.id = ?"
 
 
 def project(db: sqlite3.Connection, event: Event, data: bytes) -> None:
-    # From the stored bytes, so that the tables hold nothing that the log does not.
-    if event.type in _PROJECTED or (event.type == "child" and event.event.type in ("run_started", "result")):
+    inner = event.event if event.type == "child" else event
+    if inner.type == "assistant" or inner.type == "spent":
+        spend.add(db, inner)
+    # From the stored bytes, so that the tables hold no text that the log does not.
+    elif event.type in _PROJECTED or inner.type in ("run_started", "user", "result"):
         _apply(db, decode_event(data))
 
 
@@ -32,14 +36,18 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
             _start(db, event.event, event)
         case "child" if event.event.type == "result":
             _end(db, event.event)
+        case "child" if event.event.type == "user":
+            _entitle(db, event.event)
         case "run_resumed":
             db.execute("UPDATE runs SET status = 'running' WHERE root_id = ? AND status = 'waiting'", (session,))
             db.execute("UPDATE runs SET runnable = 1 WHERE id = ?", (run,))
         case "configured":
             db.execute("UPDATE sessions SET cwd = ? WHERE id = ?", (event.setup.cwd, session))
-        case "user" if event.source == "user":
-            title = " ".join(event.text[: 10 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
-            db.execute("UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL", (title, session))
+        case "user":
+            _entitle(db, event)
+        case "imported" if not event.trusted:
+            # Or a file could use up an agent's cap.
+            db.execute("DELETE FROM spend WHERE root_id = ?", (session,))
         case "renamed":
             db.execute("UPDATE sessions SET title = ? WHERE id = ?", (event.title, session))
         case "forked":
@@ -62,9 +70,16 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
             if event.type == "queued":
                 db.execute(
                     "INSERT INTO runs (id, root_id, session_id, agent, seq, status, runnable, started_at)"
-                    " VALUES (?, ?, ?, '', ?, 'queued', 0, ?)",
-                    (event.next_run_id, session, session, event.seq, event.ts),
+                    " VALUES (?, ?, ?, ?, ?, 'queued', 0, ?)",
+                    (event.next_run_id, session, session, event.setup.spec.name, event.seq, event.ts),
                 )
+
+
+def _entitle(db: sqlite3.Connection, event: UserMessage) -> None:
+    if event.source == "user":
+        title = " ".join(event.text[: 10 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
+        db.execute("UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL", (title, event.session_id))
+        db.execute("UPDATE runs SET title = ? WHERE id = ? AND title IS NULL", (title, event.run_id))
 
 
 def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) -> None:
@@ -79,11 +94,17 @@ def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) 
         raise SessionBusyError(f"Session {session} already has a run.")
     if event.queued:
         db.execute("DELETE FROM runs WHERE id = ? AND root_id = ? AND status = 'queued'", (event.run_id, root))
+    above = child and db.execute(_ACTIVE_RUN, (child.parent_id,)).fetchone()
+    parent, payer, callers = above or (None, "", "/")
+    # What it spends is the nearest saved agent's, and counts towards the caps of all those that led to it.
+    if event.agent:
+        payer, callers = event.agent, f"{callers}{event.agent}/"
+    agent = event.agent or (child.agent if child and not event.node else "")
     db.execute(
-        "INSERT INTO runs (id, root_id, session_id, parent_id, agent, seq, status, runnable, started_at)"
-        f" VALUES (?, ?, ?, {_ACTIVE_RUN}, ?, ?, 'running', ?, ?)",
+        "INSERT INTO runs (id, root_id, session_id, parent_id, agent, version, node, schedule, payer, callers, seq,"
+        " status, runnable, started_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running', ?, ?)",
         (
-            *(event.run_id, root, session, child and child.parent_id, child.agent if child else ""),
+            *(event.run_id, root, session, parent, agent, event.version, event.node, event.schedule, payer, callers),
             *(event.seq, int(child is None), event.ts),
         ),
     )

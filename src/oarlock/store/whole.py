@@ -7,6 +7,7 @@ from typing import NamedTuple
 from oarlock.protocol.codec import decode_event
 from oarlock.protocol.errors import ConfigError, SessionBusyError
 from oarlock.store.log import Store, decoded
+from oarlock.store.memory import drop_scratchpads
 from oarlock.store.projections import project
 
 
@@ -34,6 +35,7 @@ async def add(store: Store, whole: Whole, now: float) -> None:
     root_id = whole.root_id
 
     def work(db: sqlite3.Connection) -> None:
+        db.execute("DELETE FROM spend WHERE root_id = ?", (root_id,))
         try:
             db.execute(
                 "INSERT INTO sessions (id, root_id, seq, created_at, updated_at) VALUES (?, ?, ?, ?, ?)",
@@ -50,14 +52,18 @@ async def add(store: Store, whole: Whole, now: float) -> None:
     await store.db.run(work, writes=True)
 
 
-async def delete(store: Store, root_id: str) -> None:
-    """With its children, and the blobs that no other log uses."""
+async def delete(store: Store, root_id: str, *, if_idle_since: float | None = None) -> None:
+    """With its children, its scratchpads, and the blobs that no other log uses."""
 
     def work(db: sqlite3.Connection) -> None:
+        used = "SELECT 1 FROM sessions WHERE id = ? AND updated_at >= ?"
+        if if_idle_since is not None and db.execute(used, (root_id, if_idle_since)).fetchone():
+            raise SessionBusyError(f"Session {root_id} has been used since.")
         for (owner,) in db.execute("SELECT owner FROM sessions WHERE id = ?", (root_id,)).fetchall():
             if store.alive(owner):
                 raise SessionBusyError(f"Session {root_id} is busy with a run. Cancel that first.")
         digests = db.execute("SELECT digest FROM blob_uses WHERE root_id = ?", (root_id,)).fetchall()
+        drop_scratchpads(db, root_id)
         for table in ("events", "runs", "requests", "blob_uses", "sessions"):
             db.execute(f"DELETE FROM {table} WHERE root_id = ?", (root_id,))
         unused = "digest = ? AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.digest = blobs.digest)"
@@ -68,8 +74,8 @@ async def delete(store: Store, root_id: str) -> None:
 
 async def reindex(store: Store, root_id: str) -> None:
     def work(db: sqlite3.Connection) -> None:
-        db.execute("DELETE FROM runs WHERE root_id = ?", (root_id,))
-        db.execute("DELETE FROM requests WHERE root_id = ?", (root_id,))
+        for table in ("runs", "requests", "spend"):
+            db.execute(f"DELETE FROM {table} WHERE root_id = ?", (root_id,))
         db.execute("DELETE FROM sessions WHERE root_id = ? AND id != root_id", (root_id,))
         db.execute("UPDATE sessions SET run_id = NULL, title = NULL, forked_from = NULL WHERE id = ?", (root_id,))
         for entry in db.execute("SELECT seq, data FROM events WHERE root_id = ? ORDER BY seq", (root_id,)).fetchall():

@@ -1,6 +1,6 @@
 """What a tool is, what it is given and what it gives back."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -38,9 +38,13 @@ class ToolContext(Struct, frozen=True, kw_only=True):
     session_id: str
     run_id: str
     call_id: str
+    #: The run at the top of its tree.
+    root_run_id: str = ""
     cwd: Path
     #: The whole environment for commands. Provider keys are already left out.
     env: Mapping[str, str]
+    #: The stored secrets that the tool names, as they are now.
+    secrets: Mapping[str, str] = {}
     #: The `state` of the session's earlier replies, merged key by key. It is read from the log.
     state: Mapping[str, Any]
     #: The names of the tools that the model is offered.
@@ -93,6 +97,8 @@ class Tool:
     read_only: bool = False
     idempotent: bool = False
     needs_approval: bool = False
+    #: The names of the stored secrets that it gets in `ToolContext.secrets`.
+    secrets: Sequence[str] = ()
     #: A longer result is kept whole in the store, and the model gets its start and its end.
     max_result_chars: int = 30_000
 

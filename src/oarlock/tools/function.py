@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints, overload
@@ -93,6 +93,7 @@ def tool(
     idempotent: bool = False,
     needs_approval: bool = False,
     schema: Mapping[str, Any] | None = None,
+    secrets: Sequence[str] = (),
 ) -> FunctionTool[P, R]: ...
 @overload
 def tool(
@@ -103,6 +104,7 @@ def tool(
     idempotent: bool = False,
     needs_approval: bool = False,
     schema: Mapping[str, Any] | None = None,
+    secrets: Sequence[str] = (),
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
     fn: Callable[..., Any] | None = None,
@@ -114,11 +116,13 @@ def tool(
     idempotent: bool = False,
     needs_approval: bool = False,
     schema: Mapping[str, Any] | None = None,
+    secrets: Sequence[str] = (),
 ) -> Any:
     """Make a tool of a function, sync or async. Its schema comes from the type hints and docstring, or from `schema`.
 
     `read_only` calls run side by side. `read_only` and `idempotent` ones may be run again after a crash.
-    With `needs_approval`, a person is asked first. A parameter of type `ToolContext` is filled in, not offered.
+    With `needs_approval`, a person is asked first. A parameter of type `ToolContext` is filled in, not offered;
+    it holds the stored `secrets` that are named here.
     """
     # Postponed annotations may name classes that are local to the caller.
     scope = sys._getframe(1).f_locals
@@ -126,6 +130,9 @@ def tool(
     def make(fn: Callable[P, R]) -> FunctionTool[P, R]:
         made = FunctionTool(fn, name, description, schema, scope)
         made.read_only, made.idempotent, made.needs_approval = read_only, idempotent, needs_approval
+        if isinstance(secrets, str) or (secrets and not made._contexts):
+            raise ConfigError(f"The `secrets` of {made.name} must be a list, and it needs a ToolContext to get them.")
+        made.secrets = tuple(secrets)
         return made
 
     return make if fn is None else make(fn)

@@ -16,6 +16,7 @@ from tests.support import until
 
 #: The sessions log it, so it is the same on every machine.
 FOLDER = Path("/tmp/oarlock-fixture")
+KEY = "A" * 43 + "="
 SCRIPT = [
     Fail(529, after_text="Half", headers={"retry-after": "0"}),
     Turn("Écrivons.", "Hm.", [Call("Write", file_path="a.txt", content="one"), Call("Bash", command="seq 1000")]),
@@ -58,6 +59,12 @@ async def fill(store, server):
         async with Runtime("memory") as elsewhere:
             result = await (await elsewhere.open(runner=other, cwd=FOLDER)).prompt("Hello")
             await rt.sessions.import_(await elsewhere.sessions.export(result.session_id))
+        await rt.secrets.set("TOKEN", "a-stored-secret")
+        await rt.memory.set("notes", "boat", {"name": "Pétrel"})
+        await rt.agents.save({"name": "echo", "graph": {"nodes": [{"id": "say", "command": "echo one"}]}})
+        await rt.agents.update("echo", description="Says one.")
+        await rt.schedules.create("nightly", agent="echo", cron="0 3 * * *", input="Go", cwd=FOLDER)
+        await (await rt.schedules.fire("nightly")).result()
         return {
             info.id: [info.title, info.status, [m.text for m in await (await rt.open(resume=info.id)).messages()]]
             for info in await rt.sessions.list()
@@ -76,10 +83,13 @@ def literal(value):
 def dump(db):
     for name in ("application_id", "user_version"):
         yield f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};"
-    for kind, name, sql in db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall():
+    # The full-text index makes its own tables.
+    listing = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL AND name NOT GLOB 'memory_words_*'"
+    for kind, name, sql in db.execute(listing).fetchall():
         yield f"{sql};"
-        for row in db.execute(f"SELECT * FROM {name}") if kind == "table" else ():
-            yield f"INSERT INTO {name} VALUES ({', '.join(map(literal, row))});"
+        values, columns = ("rowid, words", " (rowid, words)") if name == "memory_words" else ("*", "")
+        for row in db.execute(f"SELECT {values} FROM {name}") if kind == "table" else ():
+            yield f"INSERT INTO {name}{columns} VALUES ({', '.join(map(literal, row))});"
 
 
 if __name__ == "__main__":
@@ -89,7 +99,7 @@ if __name__ == "__main__":
     FOLDER.mkdir()
     with tempfile.TemporaryDirectory() as home, ModelServer(SCRIPT) as server:
         os.environ.clear()
-        os.environ.update(server.env, HOME=home, PATH="/usr/bin:/bin")
+        os.environ.update(server.env, HOME=home, OARLOCK_SECRET_KEY=KEY, PATH="/usr/bin:/bin")
         expected = asyncio.run(fill(f"sqlite:///{home}/a.db", server))
         stem.with_suffix(".sql").write_text("\n".join(dump(sqlite3.connect(f"{home}/a.db"))) + "\n")
         stem.with_suffix(".json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n")

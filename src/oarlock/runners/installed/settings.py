@@ -45,7 +45,7 @@ def servers_of(agent: Agent) -> dict[str, McpServer]:
                 raise ConfigError("it runs in this process")
             if server.target.cwd or (server.target.start_timeout, server.target.call_timeout) != _USUAL_TIMEOUTS:
                 raise ConfigError("that takes no `cwd` or time-outs")
-            found[server.name] = expanded(server.target, {**os.environ, **agent.env})
+            found[server.name] = expanded(server, agent.env)
         except ConfigError as error:
             raise ConfigError(
                 f"The MCP server {server.name} cannot go to {agent.setup.spec.runner}: {error}."

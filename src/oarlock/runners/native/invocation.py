@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from oarlock.permissions.policy import Call
 from oarlock.protocol.access import Access
+from oarlock.protocol.blanking import blanked, blanked_traceback
 from oarlock.protocol.codec import encode, well_formed
 from oarlock.protocol.content import FileChange, ToolCallBlock
 from oarlock.protocol.errors import ToolError
@@ -66,6 +67,7 @@ class Invocation:
             session_id=ctx.session_id,
             run_id=ctx.run_id,
             call_id=call.id,
+            root_run_id=ctx.root.run.id,
             cwd=_folder(ctx.agent.setup.cwd),
             env=ctx.agent.env,
             state=ctx.transcript.tool_state,
@@ -101,10 +103,12 @@ class Invocation:
         ctx, call, input = self._ctx, self._call, verdict.input
         if state.started is None:
             await emit(self.start(input))
-        context = replace(self._context, hidden=ctx.agent.policy.hidden_from(Call(call.name, input, verdict.access)))
+        hidden = ctx.agent.policy.hidden_from(Call(call.name, input, verdict.access))
         try:
             try:
                 with self._as_tool_error():
+                    env, secrets = await ctx.agent.unseal(self.tool.secrets)
+                    context = replace(self._context, hidden=hidden, env=env, secrets=secrets)
                     reply = await self.tool.run(to_builtins(input), context)
                     encode(reply.state)
             except Parked as parked:
@@ -145,11 +149,10 @@ class Invocation:
         ctx, agent = self._ctx, self._ctx.agent
         # As many characters as the window has tokens come to about a quarter of it.
         window = await context_window(ctx, agent.model) or MAX_KEPT_CHARS
-        if len(text) <= (limit := min(self.tool.max_result_chars, max(window, SHORT_RESULT_CHARS))):
+        most = agent.max_result_chars or self.tool.max_result_chars
+        if len(text) <= (limit := min(most, max(window, SHORT_RESULT_CHARS))):
             return text, {}
-        text = well_formed(clipped(text, MAX_KEPT_CHARS))
-        for secret in agent.secrets:
-            text = text.replace(secret, "[redacted]")
+        text = well_formed(clipped(blanked(text, agent.secrets), MAX_KEPT_CHARS))
         if len(text) <= limit or ("ReadOutput" not in agent.tools and "ReadOutput" not in agent.spare_tools):
             return clipped(text, limit), {}
         return shortened(text, limit, ctx.keep(Attachment("output", "text/plain", text.encode())).blob)
@@ -189,8 +192,10 @@ class Invocation:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            logger.info("Tool %s raised", self._call.name, exc_info=True)
-            raise ToolError(describe(error)) from error
+            secrets = self._ctx.agent.secrets
+            if logger.isEnabledFor(logging.INFO):
+                logger.info("Tool %s raised\n%s", self._call.name, blanked_traceback(error, secrets))
+            raise ToolError(blanked(describe(error), secrets)) from error
 
 
 def clipped(text: str, limit: int) -> str:

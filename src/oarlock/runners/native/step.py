@@ -75,7 +75,7 @@ class Caller:
         agent, dropped, attempt = self.ctx.agent, set[str](), 0
         while True:
             attempt += 1
-            if over_budget(self.ctx):
+            if await over_budget(self.ctx):
                 raise OverBudget
             try:
                 return await self._attempt(await build(), streamed)

@@ -5,7 +5,7 @@ import io
 import math
 import os
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 from msgspec import Meta
 
@@ -85,7 +85,7 @@ class Bash(Builtin[BashArguments]):
             with stop.hold():
                 id = start_job(ctx, lambda add, stop: _execute(args.command, cwd, ctx, seconds, add, stop)[0])
             return ToolReply("\n".join([f"Started in the background, with id {id}.", *notes]), state=JOB_TOOLS)
-        output, timeout = _Output(ctx.write), args.timeout or DEFAULT_TIMEOUT_MS
+        output, timeout = Output(ctx.write), args.timeout or DEFAULT_TIMEOUT_MS
         code, reported = _execute(args.command, cwd, ctx, timeout / 1000, output.add, stop)
         if os.path.isabs(reported) and os.path.realpath(reported) != os.path.realpath(cwd):
             cwd = reported
@@ -112,23 +112,34 @@ def _execute(
     """The exit code, and the folder that the shell ended in."""
     import tempfile
 
-    from oarlock.tools.process import find_program, run_process
-
-    bash = find_program("bash", ctx.env)
-    if bash is None:
-        raise ToolError("Cannot run the command: bash is not on PATH.")
     try:
         with tempfile.TemporaryFile() as file:
             size = file.write(command.encode())
             file.seek(0)
-            argv, env = ctx.confine([bash, "-c", _SHELL, "bash"]), {**ctx.env, **UNATTENDED}
-            code = run_process(argv, cwd=cwd, env=env, stdin=file, seconds=seconds, on_output=on_output, stop=stop)
+            code = run_bash(_SHELL, cwd, ctx, file, seconds, on_output, stop)
             return code, os.fsdecode(os.pread(file.fileno(), 1 << 16, size).rpartition(b"\0")[2])
     except (OSError, ValueError) as error:
         raise ToolError(well_formed(f"Cannot run the command: {error}.")) from None
 
 
-class _Output:
+def run_bash(
+    script: str,
+    cwd: str,
+    ctx: ToolContext,
+    stdin: IO[bytes],
+    seconds: float,
+    on_output: Callable[[bytes], object],
+    stop: Stop,
+) -> int | None:
+    from oarlock.tools.process import find_program, run_process
+
+    if (bash := find_program("bash", ctx.env)) is None:
+        raise ToolError("Cannot run the command: bash is not on PATH.")
+    argv, env = ctx.confine([bash, "-c", "--", script, "bash"]), {**ctx.env, **UNATTENDED}
+    return run_process(argv, cwd=cwd, env=env, stdin=stdin, seconds=seconds, on_output=on_output, stop=stop)
+
+
+class Output:
     """Streams the start of a command's output, and keeps its head and tail."""
 
     def __init__(self, write: Callable[[str], None]) -> None:

@@ -6,11 +6,16 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from oarlock.protocol.access import Access
+from oarlock.protocol.content import ToolSpec
+from oarlock.protocol.events import Result
+from oarlock.protocol.spec import AgentSpec
 from oarlock.tools.arguments import invalid
 from oarlock.tools.builtin.base import Arguments, Builtin
 from oarlock.tools.contract import ToolContext, ToolReply
 
 GENERAL = "general-purpose"
+#: Before a reference, tells `delegate` that a saved agent is meant.
+SAVED = "saved:"
 
 
 def _chosen(field: str, name: str, known: Collection[str]) -> Access:
@@ -46,11 +51,35 @@ class Agent(Builtin[AgentArguments]):
 
     async def run(self, input: dict[str, Any], ctx: ToolContext) -> ToolReply:
         args = self.parse(input)
-        result = await ctx.delegate(args.subagent_type, args.prompt)
-        if result.status == "success":
-            return ToolReply(result.text or "(The subagent gave no answer.)")
-        said = result.error.message if result.error else result.text
-        return ToolReply(f"The subagent did not finish ({result.status}). {said}".strip(), is_error=True)
+        return _answer(await ctx.delegate(args.subagent_type, args.prompt))
+
+
+class SavedAgentArguments(Arguments):
+    input: Annotated[str, Meta(min_length=1, description="The whole task. It sees nothing of this conversation.")]
+
+
+class SavedAgent(Builtin[SavedAgentArguments]):
+    """A saved agent as another's tool."""
+
+    description = ""
+    arguments = SavedAgentArguments
+    read_only = True
+    local = False
+
+    def __init__(self, reference: str, saved: AgentSpec) -> None:
+        super().__init__()
+        self.spec = ToolSpec(saved.name, saved.description or f"Ask the agent {saved.name}.", self.spec.input_schema)
+        self._reference = reference
+
+    async def run(self, input: dict[str, Any], ctx: ToolContext) -> ToolReply:
+        return _answer(await ctx.delegate(SAVED + self._reference, self.parse(input).input))
+
+
+def _answer(result: Result) -> ToolReply:
+    if result.status == "success":
+        return ToolReply(result.text or "(The subagent gave no answer.)")
+    said = result.error.message if result.error else result.text
+    return ToolReply(f"The subagent did not finish ({result.status}). {said}".strip(), is_error=True)
 
 
 class SkillText(NamedTuple):

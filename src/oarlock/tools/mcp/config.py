@@ -1,17 +1,19 @@
 """An MCP server's settings: checked, told apart from what may not be logged, and filled in from the environment."""
 
+import os
 import re
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 import msgspec
 
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.spec import McpServer
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-_ONLY_VARIABLE = re.compile(r"(Bearer |Basic |token )?\$\{\w+\}", re.I)
+_VARIABLE = re.compile(r"\$\{((?:secret:)?\w+)(?::-([^}]*))?\}")
+_ONLY_VARIABLE = re.compile(r"(Bearer |Basic |token )?\$\{(secret:)?\w+\}", re.I)
 _SECRET_NAME = re.compile("auth|key|token|secret|password|credential", re.I)
 _TOKEN = re.compile(r"[A-Za-z0-9]{24,}")
 
@@ -22,6 +24,8 @@ class Server(NamedTuple):
     name: str
     target: Any
     guarded: bool = False
+    #: The stored secrets that the settings name, each under `secret:NAME`.
+    secrets: Mapping[str, str] = {}
 
 
 def checked_server(name: str, given: Any, source: str) -> Any:
@@ -69,6 +73,21 @@ def can_be_logged(target: Any) -> bool:
     return all(map(_ONLY_VARIABLE.fullmatch, values)) and not in_urls and not _keys_in_arguments(target)
 
 
+def literal_secrets(values: Mapping[str, str]) -> list[str]:
+    """The names of the variables or headers that seem to hold a secret as it is."""
+    return [
+        name
+        for name, text in values.items()
+        if "${" not in text and len(text) > 5 and (_SECRET_NAME.search(name) or re.search(r"://\S*:\S*@", text))
+    ]
+
+
+def holds_a_secret(server: McpServer) -> bool:
+    in_urls = re.search(r"://[^\s/]*:[^\s/$]+@", " ".join((server.url or "", *server.args)))
+    in_query = literal_secrets(dict(parse_qsl((server.url or "").partition("?")[2])))
+    return bool(literal_secrets(server.env | server.headers) or in_urls or in_query or _keys_in_arguments(server))
+
+
 def _keys_in_arguments(server: McpServer) -> list[str]:
     """What follows a flag or a name such as --api-key, and whatever looks like a token. A path is neither."""
     words = ["", *("" if re.match(r"([\w-]+=)?[/~.]", word) else word for word in server.args), server.url or ""]
@@ -81,10 +100,13 @@ def _keys_in_arguments(server: McpServer) -> list[str]:
     return found
 
 
-def expanded(server: McpServer, environ: Mapping[str, str]) -> McpServer:
+def expanded(server: Server, env: Mapping[str, str]) -> McpServer:
+    environ = {**os.environ, **env, **server.secrets}
+
     def value(found: re.Match[str]) -> str:
         if (text := environ.get(found[1]) or found[2]) is None:
-            raise ConfigError(f"it needs the variable {found[1]}, which is not set")
+            kind, _, name = found[1].rpartition(":")
+            raise ConfigError(f"it needs the {kind or 'variable'} {name}, which is not set")
         return text
 
     def filled(item: Any) -> Any:
@@ -94,7 +116,7 @@ def expanded(server: McpServer, environ: Mapping[str, str]) -> McpServer:
             return tuple(map(filled, item))
         return _VARIABLE.sub(value, item) if isinstance(item, str) else item
 
-    return McpServer(**filled(msgspec.structs.asdict(server)))
+    return McpServer(**filled(msgspec.structs.asdict(server.target)))
 
 
 def secrets_in(target: Any, environ: Mapping[str, str]) -> list[str]:

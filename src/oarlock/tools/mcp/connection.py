@@ -1,7 +1,6 @@
 """One connection to an MCP server. A task of its own opens and closes it, so any task may use or end it."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any, TypeVar
@@ -38,7 +37,7 @@ class _Attempt:
         try:
             async with AsyncExitStack() as stack:
                 if isinstance(target, McpServer):
-                    settings = expanded(target, {**os.environ, **connection.env})
+                    settings = expanded(connection.server, connection.env)
                     target = await transport(
                         settings, connection.cwd, connection.env, self.stderr, self.over.set, stack
                     )

@@ -1,0 +1,146 @@
+"""`oarlock schedules`."""
+
+import asyncio
+import logging
+import signal
+from datetime import datetime
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from oarlock import Runtime, Schedule
+from oarlock.cli.attend import attend
+from oarlock.cli.command import JsonFlag, StoreFlag, execute, group
+from oarlock.cli.completion import agent_names
+from oarlock.cli.render import show_list
+from oarlock.cli.terminal import say, say_json
+from oarlock.protocol.codec import encode
+
+app = group("Run agents at set times.")
+Name = Annotated[str, Argument(help="The schedule.")]
+
+
+def _next(schedule: Schedule) -> str:
+    from zoneinfo import ZoneInfo
+
+    if schedule.next_at is None:
+        return "paused"
+    return f"next at {datetime.fromtimestamp(schedule.next_at, ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M %Z}"
+
+
+def _show(schedule: Schedule, as_json: bool) -> None:
+    say_json(encode(schedule)) if as_json else say(f"{schedule.name}: {_next(schedule)}.")
+
+
+@app.command("list")
+def list_(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+    """List the schedules. `oarlock runs --schedule NAME` has one's runs."""
+
+    async def body(rt: Runtime) -> None:
+        found = await rt.schedules.list()
+        show_list(found, as_json, lambda s: (s.name, s.agent, s.cron, _next(s), s.note), "There are no schedules.")
+
+    execute(store, body)
+
+
+@app.command()
+def add(
+    name: Name,
+    agent: Annotated[str, Option(metavar="NAME", help="A saved agent, or NAME@3.", autocompletion=agent_names)],
+    cron: Annotated[str, Option(help="Minute, hour, day, month and weekday: '0 3 * * 1-5'. Or @daily.")],
+    input: Annotated[str, Option(help="What the agent is given.")],
+    timezone: Annotated[str, Option(help="Such as Europe/Berlin.")] = "UTC",
+    missed: Annotated[Literal["once", "skip"], Option(help="Make up for missed times with one run, or not.")] = "once",
+    overlap: Annotated[Literal["skip", "allow"], Option(help="While its last run has not ended.")] = "skip",
+    cwd: Annotated[str, Option(metavar="DIR", help="The working directory.")] = ".",
+    replace: Annotated[bool, Option("--replace", help="If there is one of that name.")] = False,
+    store: StoreFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add a schedule. It fires while `oarlock schedules run`, or an app with timers, is running."""
+
+    async def body(rt: Runtime) -> None:
+        made = await rt.schedules.create(
+            name,
+            agent=agent,
+            cron=cron,
+            input=input,
+            timezone=timezone,
+            missed=missed,
+            overlap=overlap,
+            cwd=cwd,
+            replace=replace,
+        )
+        _show(made, as_json)
+        say("It fires while `oarlock schedules run` is running.", "dim")
+
+    execute(store, body)
+
+
+@app.command()
+def pause(name: Name, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+    """Stop firing a schedule."""
+
+    async def body(rt: Runtime) -> None:
+        _show(await rt.schedules.pause(name), as_json)
+
+    execute(store, body)
+
+
+@app.command()
+def resume(name: Name, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+    """Fire it again, from its next time on."""
+
+    async def body(rt: Runtime) -> None:
+        _show(await rt.schedules.resume(name), as_json)
+
+    execute(store, body)
+
+
+@app.command()
+def fire(name: Name, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+    """Run a schedule's agent now, here."""
+
+    async def body(rt: Runtime) -> int:
+        run = await rt.schedules.fire(name)
+        return await attend(rt, run.session_id, run.events(), as_json)
+
+    execute(store, body)
+
+
+@app.command()
+def delete(name: Name, store: StoreFlag = None) -> None:
+    """Delete a schedule. Its runs stay."""
+
+    async def body(rt: Runtime) -> None:
+        await rt.schedules.delete(name)
+        say(f"Deleted {name}.")
+
+    execute(store, body)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record), "yellow")
+
+
+@app.command()
+def run(
+    retention_days: Annotated[float | None, Option(help="Delete sessions that have been idle for so long.")] = None,
+    drain: Annotated[float, Option(min=0, help="Seconds that runs get to finish when it is stopped.")] = 10.0,
+    store: StoreFlag = None,
+) -> None:
+    """Fire schedules, enforce deadlines and continue runs that lost their process, until it is stopped."""
+
+    async def body(rt: Runtime) -> None:
+        stopped = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        logging.getLogger("oarlock").addHandler(_Warnings(logging.WARNING))
+        for schedule in await rt.schedules.list():
+            _show(schedule, False)
+        say("Running. `oarlock runs` lists what it has started, and Ctrl-C stops it.", "dim")
+        await stopped.wait()
+        await rt.stop(drain)
+
+    execute(store, body, timers=True, retention_days=retention_days)

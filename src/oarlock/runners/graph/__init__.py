@@ -1,0 +1,1 @@
+"""The runner that drives a graph of agents, tools and people."""

@@ -1,0 +1,63 @@
+"""Saved agents: a row for each version. Deleting one leaves a row with no spec, so no number is used twice."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from oarlock.protocol.codec import encode
+from oarlock.protocol.errors import ConflictError
+from oarlock.protocol.records import AgentVersion
+from oarlock.protocol.spec import AgentSpec
+from oarlock.store.log import Store
+
+_LATEST = "SELECT version, spec FROM agents WHERE name = ? ORDER BY version DESC LIMIT 1"
+
+
+def _spec(data: bytes) -> AgentSpec:
+    return msgspec.json.decode(data, type=AgentSpec)
+
+
+async def save(store: Store, specs: Sequence[AgentSpec], if_version: int | None) -> list[AgentSpec]:
+    """All of them or none. With `if_version`, only over that version; 0 stands for none."""
+
+    def one(db: sqlite3.Connection, spec: AgentSpec) -> AgentSpec:
+        last, old = db.execute(_LATEST, (spec.name,)).fetchone() or (0, None)
+        if if_version not in (None, last if old else 0):
+            now = f"is at version {last}" if old else "has been deleted"
+            raise ConflictError(f"The agent {spec.name} {now if if_version else 'exists already'}. Nothing was saved.")
+        data = encode(msgspec.structs.replace(spec, version=last + 1))
+        db.execute("INSERT INTO agents VALUES (?, ?, ?, ?)", (spec.name, last + 1, time.time(), data))
+        return _spec(data)
+
+    return await store.db.run(lambda db: [one(db, spec) for spec in specs], writes=True)
+
+
+async def get(store: Store, name: str, version: int | None) -> AgentSpec | None:
+    exact = "SELECT version, spec FROM agents WHERE name = ? AND version = ?"
+    query = (_LATEST, (name,)) if version is None else (exact, (name, version))
+    row = await store.db.run(lambda db: db.execute(*query).fetchone())
+    return _spec(row[1]) if row and row[1] else None
+
+
+async def latest(store: Store) -> list[AgentSpec]:
+    sql = (
+        "SELECT spec FROM agents a WHERE spec IS NOT NULL"
+        " AND version = (SELECT max(version) FROM agents WHERE name = a.name)"
+    )
+    return [_spec(data) for (data,) in await store.db.run(lambda db: db.execute(sql).fetchall())]
+
+
+async def versions(store: Store, name: str) -> list[AgentVersion]:
+    sql = "SELECT name, version, saved_at FROM agents WHERE name = ? AND spec IS NOT NULL ORDER BY version"
+    return [AgentVersion(*row) for row in await store.db.run(lambda db: db.execute(sql, (name,)).fetchall())]
+
+
+async def delete(store: Store, name: str) -> None:
+    def work(db: sqlite3.Connection) -> None:
+        db.execute("UPDATE agents SET spec = NULL WHERE name = ?", (name,))
+        others = "version < (SELECT max(version) FROM agents WHERE name = ?)"
+        db.execute(f"DELETE FROM agents WHERE name = ? AND {others}", (name, name))
+
+    await store.db.run(work, writes=True)

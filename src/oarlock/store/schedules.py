@@ -1,0 +1,34 @@
+"""Schedules, and when each is next due."""
+
+import sqlite3
+from collections.abc import Callable
+
+import msgspec
+
+from oarlock.protocol.codec import encode
+from oarlock.protocol.records import Schedule
+from oarlock.store.log import Store
+
+
+def _schedule(data: bytes) -> Schedule:
+    return msgspec.json.decode(data, type=Schedule)
+
+
+async def listed(store: Store, due_by: float | None = None) -> list[Schedule]:
+    query = ("ORDER BY name", ()) if due_by is None else ("WHERE next_at <= ? ORDER BY next_at", (due_by,))
+    rows = await store.db.run(lambda db: db.execute(f"SELECT data FROM schedules {query[0]}", query[1]).fetchall())
+    return [_schedule(data) for (data,) in rows]
+
+
+async def change(store: Store, name: str, make: Callable[[Schedule | None], Schedule | None]) -> Schedule | None:
+    """Replace a schedule by what `make` makes of it, in one transaction. None stands for no schedule."""
+
+    def work(db: sqlite3.Connection) -> Schedule | None:
+        row = db.execute("SELECT data FROM schedules WHERE name = ?", (name,)).fetchone()
+        new = make(_schedule(row[0]) if row else None)
+        db.execute("DELETE FROM schedules WHERE name = ?", (name,))
+        if new:
+            db.execute("INSERT INTO schedules VALUES (?, ?, ?)", (name, new.next_at, encode(new)))
+        return new
+
+    return await store.db.run(work, writes=True)
