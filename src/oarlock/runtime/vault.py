@@ -125,7 +125,8 @@ def key_id(key: str) -> str:
 
 
 def _spellings(value: str) -> set[str]:
-    forms = {value, value.strip(), json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe=""), quote_plus(value)}
+    escaped = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value), repr(value.encode())[1:])
+    forms = {value, value.strip(), *(text[1:-1] for text in escaped), quote(value), quote(value, ""), quote_plus(value)}
     # In base64 it looks different at each of three offsets. The ends depend on what is around it.
     for offset, start in enumerate((0, 2, 3)):
         data = bytes(offset) + value.encode()
