@@ -13,7 +13,7 @@ WANTED = AgentSpec(
 )
 YAML = 'description: "Café: no"\nsystem_prompt: |-\n  Écris.\n  Bien.\nmodel:\nmax_turns: 3\ntools: {}\n'
 MARKDOWN = "---\nname: cafe\ndescription: Café: no\nmodel: ''\nmax_turns: '3'\ntools: {}\n---\n\nÉcris.\nBien.\n"
-JSON = '{{"description": "Café: no", "system_prompt": "Écris.\\nBien.",\n"model": null, "max_turns": 3, "tools": {}}}'
+JSON = '{{"description": "Café: no", "system_prompt": "Écris.\\nBien.",\n"model": null, "max_turns": 3.0, "tools": {}}}'
 
 
 async def loaded(rt, work, name, text):
@@ -76,6 +76,9 @@ BAD = {
     "big.yaml": ("description: " + "x" * 1_000_000, "1,000,000 bytes"),
     "twice.yaml": ("tools: [Read]\ntools: [Bash]", "'tools' twice"),
     "two.yaml": ("name: a\n---\nname: b", "several YAML documents"),
+    "nbsp.yaml": ("name:\xa0a\nmodel: fast", "no-break"),
+    "fence.yaml": ("```yaml\nname: a\n```", "``` lines"),
+    "nan.json": ('{"max_turns": NaN}', "a whole number"),
     "tab.yaml": ("graph:\n\tnodes: []", "plain spaces"),
     "bare.yaml": ("graph:\n  output: {{ run.input }}", "in quotes"),
     "tag.yaml": ("model: !!python/name:os.system", "YAML tag"),

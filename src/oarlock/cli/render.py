@@ -37,7 +37,7 @@ def who(run: RunInfo) -> str:
 
 def node_line(event: NodeChanged) -> str:
     again = f" (round {event.round})" if event.round > 1 else ""
-    why = f": {brief(event.text[-1000:])}" if event.text and event.status != "passed" else ""
+    why = f": {brief(event.text)}" if event.text and event.status != "passed" else ""
     return f"{event.node} {event.status}{again}{why}"
 
 

@@ -116,7 +116,8 @@ def _as(value: Any, kind: Any, field: str, depth: int) -> Any:
             return _BOOLEANS.get(str(value).lower()) if isinstance(value, bool | str) else None
         case types.IntType() | types.FloatType():
             number = Plain(value.strip()).typed() if isinstance(value, str) else value
-            if type(number) in (int, float) and (isinstance(kind, types.FloatType) or type(number) is int):
+            number = int(number) if type(number) is float and number.is_integer() else number
+            if type(number) is int or (type(number) is float and isinstance(kind, types.FloatType)):
                 _within(number, kind.ge, kind.le or 1 << 62, field, "It", kind.gt)
                 return number
     return None

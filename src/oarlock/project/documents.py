@@ -46,7 +46,7 @@ def json_object(text: str) -> dict[str, Any]:
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     seen: dict[str, Any] = {}
     for key, value in pairs:
-        if seen.setdefault(key, value) != value:
+        if seen.setdefault(key, value) is not value and seen[key] != value:
             raise ValueError(f"it has the key {key!r} twice, and one of them would be lost")
     return seen
 

@@ -43,8 +43,10 @@ def parsed(text: str) -> Any:
 def _advice(error: yaml.YAMLError, text: str) -> str:
     mark = getattr(error, "problem_mark", None)
     line = "".join(text.split("\n")[mark.line : mark.line + 1]) if mark else ""
-    if line.lstrip(" ").startswith(("\t", "\xa0")):
-        return ". Indent with plain spaces"
+    if line.lstrip(" ").startswith("\t") or re.search("^ *\xa0|:\xa0", text, re.M):
+        return ". Use plain spaces, and no tabs or no-break spaces"
+    if line.startswith("```"):
+        return ". Take out the ``` lines"
     return '. Put a value that holds ": " or "{{" in quotes' if "{{" in line or line.count(": ") > 1 else ""
 
 

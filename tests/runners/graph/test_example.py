@@ -22,7 +22,7 @@ def fixer(request, work):
     old, new = ("] <= now", "] > now") if "FAILED" in said else ("] < now", "] <= now")
     path = str(work / "auth.py")
     turns = [Call("Read", file_path=path), Call("Edit", file_path=path, old_string=old, new_string=new), f"Now {new}."]
-    return turns[sum(message.role == "assistant" for message in request.messages)]
+    return turns[sum(block.type == "tool_call" for message in request.messages for block in message.content)]
 
 
 def survives(work, start_server, prepare=lambda: None):
