@@ -37,7 +37,7 @@ description: no
 system_prompt: 1.10
 sandbox: yes
 project_files: off
-env: {PORT: 8080, EMPTY: , WHEN: 2026-01-01}
+env: {PORT: 8080, EMPTY: null, WHEN: 2026-01-01}
 allowed_tools: Bash(git log --format=a,b:*), Read
 output_schema: {type: object, properties: {a: {type: [string, "null"], maxLength: 5, enum: [no, null]}}}
 """
@@ -79,6 +79,9 @@ BAD = {
     "nbsp.yaml": ("name:\xa0a\nmodel: fast", "no-break"),
     "fence.yaml": ("```yaml\nname: a\n```", "``` lines"),
     "nan.json": ('{"max_turns": NaN}', "a whole number"),
+    "hash.yaml": ("system_prompt: Café, fix #12 now", "in quotes"),
+    "tools.yaml": ("tools:\n#  - Read", "Write []"),
+    "args.yaml": ("mcp_servers: {s: {command: npx, args: -y server}}", "each argument"),
     "tab.yaml": ("graph:\n\tnodes: []", "plain spaces"),
     "bare.yaml": ("graph:\n  output: {{ run.input }}", "in quotes"),
     "tag.yaml": ("model: !!python/name:os.system", "YAML tag"),

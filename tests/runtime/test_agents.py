@@ -32,7 +32,10 @@ async def test_every_save_is_a_version_and_a_run_records_its_own(rt):
     assert (await create_agent(agent="poet", model=model).prompt("Go")).text == "Do not rhyme."
     assert (await collect(query("Go", agent="poet", model=model, system_prompt="Other")))[-1].text == "Other"
     assert [run.version for run in await rt.runs.list(agent="poet", limit=3)] == [2, 2, None]
+    assert [run.version for run in await rt.runs.list(agent="poet@1")] == [1, 1]
     assert (await rt.agents.update("poet@1")).system_prompt == "Rhyme."
+    await rt.agents.update("coder", permissions={"deny": ["WebFetch"]})
+    assert (await rt.agents.update("coder", **{"permissions.allow": ["Edit"]})).permissions.deny == ("WebFetch",)
     for attempt in (rt.agents.create(first), rt.agents.save(first, if_version=2)):
         with pytest.raises(ConflictError):
             await attempt
@@ -131,6 +134,7 @@ REFUSED = [
     (node(command="echo {{ input }}"), "graph.nodes[0].command", "stdin"),
     (node(tool="Bash", input={"command": "echo {{ input }}"}), "graph.nodes[0].input", "shell code"),
     (node(tool="Read", input={"path": "a"}), "graph.nodes[0].input.path", "'file_path'"),
+    (node(command="echo ${secret:A}"), "graph.nodes[0]", "`env`"),
     (node(tool="coder"), "graph.nodes[0].tool", "agent: coder"),
 ]
 

@@ -56,6 +56,8 @@ async def test_a_cap_counts_all_of_an_agents_runs_and_those_that_it_calls(rt, se
     ) == 3
     assert "boss has spent $0.3 this" in notices(await collect(rt.events(results[2].run_id)))
     assert (await rt.run("helper", "Go", model="anthropic:dime")).status == "success"
+    await rt.agents.update("helper", **{cap: 0.1})
+    assert (await rt.run("helper@1", "Go", model="anthropic:dime")).status == "max_budget"
     with pytest.raises(ConfigError, match=f"{cap} needs the price"):
         await rt.run("boss", "Go", model="anthropic:mystery")
 

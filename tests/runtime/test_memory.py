@@ -100,3 +100,9 @@ async def test_a_scratchpad_is_shared_within_one_run_tree(rt):
     assert (first.text, second.text, await rt.memory.namespaces()) == ("one", "two", [])
     await rt.sessions.delete(first.session_id)
     assert [len(await rt.memory.list(f"scratchpad:{result.run_id}")) for result in (first, second)] == [0, 1]
+
+
+async def test_naming_some_memory_tools_leaves_the_others_out(rt):
+    model = ScriptedModel(["Done."])
+    await rt.run({"memory": ["notes"], "tools": ["MemoryRead"]}, "Go", model=model)
+    assert [tool.name for tool in model.requests[0].tools] == ["MemoryRead"]

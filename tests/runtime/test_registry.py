@@ -69,3 +69,9 @@ async def test_an_agent_names_them_all(rt, sources):
     assert (await rt.run({"graph": {"nodes": [node]}}, "Ho")).text == "Ho"
     with pytest.raises(ConfigError, match="Did you mean 'mcp__t__echo'"):
         await rt.run({"tools": ["mcp__t__ecko"]}, "Go", model=model)
+
+
+async def test_a_file_that_is_added_later_is_found_and_can_import_its_neighbours(rt, sources, tmp_path):
+    assert rt.tools.get("late") is None
+    write(tmp_path, {"data/tools/new.py": "import _neighbour\n" + SHOUT.format("late"), "data/tools/_neighbour.py": ""})
+    assert rt.tools.get("late")("a") == "A"

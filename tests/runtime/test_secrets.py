@@ -115,7 +115,8 @@ async def test_a_lost_key_is_a_clear_error_and_nothing_is_overwritten(rt, tmp_pa
             for attempt in (other.secrets.set("TOKEN", "other-value"), other.run(uses, "Go")):
                 with pytest.raises(SecretsKeyError, match=says):
                     await attempt
-            assert (await other.run("summarizer", "Go", model=ScriptedModel(["Fine."]))).text == "Fine."
+            fine = await other.run("summarizer", "Go", model=ScriptedModel(["Fine."]))
+            assert fine.text == "Fine." and "not being redacted" in notices(await collect(other.events(fine.run_id)))
         assert (file.read_text() if file.exists() else None) == content
     file.unlink()
     monkeypatch.setenv("OARLOCK_SECRET_KEY", key)
@@ -147,3 +148,29 @@ async def test_tools_cannot_read_the_key_and_values_are_not_stored_elsewhere(rt,
     for name, value in (("a b", "long enough"), ("A", "short"), ("A", "has\0a nul")):
         with pytest.raises(ConfigError):
             await rt.secrets.set(name, value)
+
+
+@pytest.mark.parametrize("secret", ["123456789012345678", "bypassPermissions", "postgres"])
+async def test_redaction_neither_breaks_the_log_nor_reaches_a_file(rt, work, secret):
+    rt.tools.register(tool(lambda id: "sent", name="postgres", read_only=True))
+    await rt.secrets.set("TOKEN", secret)
+    todo = Call("TodoWrite", todos=[{"content": f"use {secret}", "status": "pending"}])
+    writes = [Call("Write", file_path="a", content=text) for text in (f"image: {secret}", "key = [redacted]")]
+    model = ScriptedModel([[Call("postgres", id=int(secret) if secret.isdigit() else secret), todo, *writes], "Done."])
+    spec = {"tools": ["postgres", "TodoWrite", "Write"], "permission_mode": "bypassPermissions"}
+    session = await rt.open(model=model, system_prompt=f"use {secret}", **spec)
+    events = await collect(session.query("Go"))
+    assert [result.is_error for result in results_sent(model.requests[1])] == [False, False, True, True]
+    assert of("tool_started", events)[0].input == {"id": "[redacted]"} and not (work / "a").exists()
+    assert await collect(rt.events(session.id)) == events and f"use {secret}" not in str(events)
+
+
+async def test_a_secret_that_a_tool_cuts_in_two_leaves_no_piece(rt, work):
+    await rt.secrets.set("TOKEN", secret := "abcdefghijklmnopqrstuvwxyz0123")
+    write(work, {"a": "-" * 1975 + secret, "b": secret + "-" * 150 + "needle" + "-" * 900})
+    model = ScriptedModel(
+        [[Call("Read", file_path="a"), Call("Grep", pattern="needle", output_mode="content")], "Done."]
+    )
+    await rt.run({}, "Go", model=model)
+    read, found = (result.text for result in results_sent(model.requests[1]))
+    assert "-[redacted] [line cut" in read and "characters cut] [redacted]-" in found

@@ -1,7 +1,7 @@
 """The `oarlock` command."""
 
 import os
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -57,6 +57,21 @@ for command in (
 for module in (agents, runs, sessions, schedules, memory, secrets):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
 app.add_typer(install.skill, name="skill")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"oarlock {version('oarlock')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from oarlock.cli.completion import agent_names
 from oarlock.cli.render import age, brief, show_list
 from oarlock.cli.terminal import say, say_json
 from oarlock.protocol.codec import encode
+from oarlock.protocol.names import SECRET
 
 app = group("List, add, change and delete saved agents.")
 Name = Annotated[str, Argument(help="An agent, or NAME@3 for a version.", autocompletion=agent_names)]
@@ -54,6 +55,9 @@ def add(
             say_json(encode({"items": specs}))
         for spec in () if as_json else specs:
             say(f"{spec.name} is valid.") if check else show_saved(spec, False)
+        named = set(SECRET.findall(encode(specs).decode()))
+        for name in sorted(named - {info.name for info in await rt.secrets.list()}):
+            say(f"There is no secret {name} yet. Store it with: oarlock secrets set {name}", "yellow")
 
     execute(store, body)
 
@@ -105,7 +109,11 @@ def update(
         pairs = [change.partition("=") for change in changes or ()]
         if not all(sign for _, sign, _ in pairs) or not (pairs or "@" in name):
             raise ConfigError("Give the changes as FIELD=VALUE, such as model=fast.")
-        show_saved(await rt.agents.update(name, **{field: value(field, text) for field, _, text in pairs}), as_json)
+        before = (await rt.agents.get(name)).permissions
+        spec = await rt.agents.update(name, **{field: value(field, text) for field, _, text in pairs})
+        show_saved(spec, as_json)
+        if lost := {*before.deny, *before.ask} - {*spec.permissions.deny, *spec.permissions.ask}:
+            say(f"It has lost the rules {', '.join(sorted(lost))}. To change one list: permissions.allow=...", "yellow")
 
     execute(store, body)
 

@@ -42,6 +42,8 @@ def new(
     async def body(rt: Runtime) -> None:
         if output and (os.path.lexists(output) or format_of(output) not in ("yaml", "json", "md")):
             raise ConfigError(f"{output} must be a new file, ending in .yaml, .json or .md.")
+        if output and not os.path.isdir(os.path.dirname(output) or "."):
+            raise ConfigError(f"There is no folder {os.path.dirname(output)}.")
         asks = os.isatty(0) and not yes
         todo = [field for field, value in fields.items() if value is None]
         while True:

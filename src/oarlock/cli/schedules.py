@@ -72,6 +72,8 @@ def add(
             replace=replace,
         )
         _show(made, as_json)
+        if len(made.cron.split()) == 6:
+            say("That cron line has six fields, so its first is the seconds.", "yellow")
         say("It fires while `oarlock schedules run` is running.", "dim")
 
     execute(store, body)

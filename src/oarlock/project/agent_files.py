@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -21,6 +22,7 @@ from oarlock.protocol.spec import AgentSpec, Sandbox
 FORMATS = ("yaml", "json", "md")
 #: What other programs' files call these.
 _OTHER_NAMES = {"prompt": "system_prompt", "instructions": "system_prompt", "output_type": "output_schema"}
+_PROSE = ("prompt", "description", "input", "question", "person", "command", "output", "condition")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _WANTED: dict[type, str] = {
     types.StrType: "text",
@@ -35,7 +37,7 @@ _WANTED: dict[type, str] = {
 
 def read(path: Path) -> dict[str, Any]:
     try:
-        text, suffix = documents.read_text(path.expanduser()), path.suffix.lower()
+        text, suffix = documents.read_text(Path(os.path.expanduser(path))), path.suffix.lower()
         if suffix == ".json":
             fields = documents.json_object(text)
         elif suffix in (".yaml", ".yml"):
@@ -103,14 +105,18 @@ def _as(value: Any, kind: Any, field: str, depth: int) -> Any:
                 return _data(value, field, depth)
             return {str(key): _entry(part, kind.value_type, f"{field}.{key}", depth) for key, part in value.items()}
         case types.VarTupleType() if isinstance(value, str) and isinstance(kind.item_type, types.StrType):
-            return documents.comma_separated(value)
+            if field.endswith(".args") and len(value.split()) > 1:
+                raise SpecError("Give each argument as an item of a list.", field)
+            return (str(value),) if field.endswith(".args") else documents.comma_separated(value)
         case types.VarTupleType() if isinstance(value, list | tuple):
-            items = [item for item in value if not _is_empty(item)]
+            items = [item for item in value if not _is_empty(item) or (field.endswith(".args") and item == "")]
             _within(len(items), kind.min_length, kind.max_length, field, "The number of items")
             return tuple(_read(item, kind.item_type, f"{field}[{i}]", depth + 1) for i, item in enumerate(items))
         case types.LiteralType() if isinstance(value, str) and value.strip() in kind.values:
             return value.strip()
         case types.StrType() if isinstance(value, str):
+            if isinstance(value, Plain) and value.cut and field.endswith(_PROSE):
+                raise SpecError("YAML takes the rest of its line, from the #, for a comment. Put it in quotes.", field)
             return str(value)
         case types.BoolType():
             return _BOOLEANS.get(str(value).lower()) if isinstance(value, bool | str) else None
@@ -125,6 +131,7 @@ def _as(value: Any, kind: Any, field: str, depth: int) -> Any:
 
 def _entry(value: Any, kind: types.Type, field: str, depth: int) -> Any:
     """A variable may well be empty, or a number."""
+    value = None if isinstance(value, Plain) and _is_empty(value) else value
     if isinstance(kind, types.StrType) and (value is None or type(value) in (int, float, bool)):
         return "" if value is None else json.dumps(value)
     return _read(value, kind, field, depth + 1)
@@ -147,6 +154,8 @@ def _struct(given: Mapping[Any, Any], kind: types.StructType, at: str, depth: in
             other = _OTHER_NAMES.get(key, re.sub("(?<=[a-z])[A-Z]", lambda found: f"_{found[0]}", str(key)))
             unseen = next((f" Its name holds U+{ord(c):04X}." for c in str(key) if not c.isprintable()), "")
             raise SpecError(f"There is no such field.{unseen} {suggestion(other, known)}", where)
+        if key in ("tools", "allowed_tools") and isinstance(value, Plain) and not value:
+            raise SpecError("It is empty. Write [] for no tools, or take the line out for all.", where)
         off = key == "sandbox" and _as(value, types.BoolType(), where, depth) is False
         # An empty system prompt in quotes means none at all, and not the default one.
         blank = _is_empty(value) and not (key == "system_prompt" and type(value) is str)

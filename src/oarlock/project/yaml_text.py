@@ -12,11 +12,15 @@ from oarlock.project.documents import MAX_DEPTH
 MAX_VALUES = 100_000
 MAX_CHARS = 2_000_000
 
+_CUT = re.compile(r"[ \t]+#\S")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Plain(str):
     """A scalar that had no quotes."""
+
+    #: It is followed by something like ` #12`, which was hardly meant as a comment.
+    cut = False
 
     def typed(self) -> Any:
         """As in JSON, and YAML 1.2."""
@@ -32,7 +36,7 @@ def parsed(text: str) -> Any:
     """Raises ValueError."""
     try:
         events = yaml.parse(text, _Loader)
-        documents = [_Reader(events).next(0)[0] for event in events if isinstance(event, yaml.DocumentStartEvent)]
+        documents = [_Reader(events, text).next(0)[0] for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.YAMLError as error:
         raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}{_advice(error, text)}") from None
     if len(documents := [document for document in documents if document != ""]) > 1:
@@ -51,8 +55,8 @@ def _advice(error: yaml.YAMLError, text: str) -> str:
 
 
 class _Reader:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, events: Iterator[Any], text: str) -> None:
+        self._events, self._lines = events, text.split("\n")
         self._values = self._chars = 0
         #: Each with its height, and how many values and characters it holds.
         self._anchors: dict[str, tuple[Any, int, int, int]] = {}
@@ -74,6 +78,8 @@ class _Reader:
         elif isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or event.tag else Plain(event.value)
             self._chars += len(value)
+            if isinstance(value, Plain) and (end := event.end_mark) and end.line < len(self._lines):
+                value.cut = bool(_CUT.match(self._lines[end.line], end.column))
         self._values += 1
         if depth + height > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")

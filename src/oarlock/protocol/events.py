@@ -67,6 +67,11 @@ class UserMessage(BaseEvent, frozen=True, tag="user"):
     source: Literal["user", "steer", "system", "hook", "stop_hook", "repair"] = "user"
 
     @property
+    def own_text(self) -> str:
+        """Without what hooks have added."""
+        return next((block.text for block in self.content if block.type == "text"), "")
+
+    @property
     def text(self) -> str:
         return text_of(self.content)
 

@@ -58,6 +58,7 @@ class RunState:
     #: Where its own begin in the transcript's `messages` and `prompts`.
     start: int = 0
     first_prompt: int = 0
+    prompt: UserMessage | None = None
     stops: list[StopReason] = field(default_factory=list)
     text: str = ""
     usage: Usage = field(default_factory=Usage)
@@ -257,6 +258,8 @@ class Transcript:
 
     def _told(self, event: UserMessage) -> None:
         self.run.told[event.source] += 1
+        if event.source == "user":
+            self.run.prompt = self.run.prompt or event
         if event.source == "steer":
             del self.run.steering[:1]
         if event.source in ("user", "steer"):

@@ -82,7 +82,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
     mcp_servers: Annotated[dict[str, McpServer], doc("Servers of its own, by name.")] = {}
     agents: Annotated[dict[str, Subagent], doc("Subagents of its own, by name.")] = {}
     memory: Annotated[
-        tuple[str, ...], doc("The namespaces that it may use. `scratchpad` is one for its run tree alone.")
+        tuple[str, ...], doc("Namespaces for the Memory tools. `scratchpad` is one for its run tree alone.")
     ] = ()
     env: Annotated[dict[str, str], doc("For its commands. A value may hold `${secret:NAME}`.")] = {}
     permission_mode: Annotated[PermissionMode, doc("By default, edits and commands ask a person.")] = "default"

@@ -99,8 +99,10 @@ class Agent:
     secrets: Iterable[str]
     #: The environment and the secrets of these names, as the store has them now. Raises ConfigError.
     unseal: Callable[[Sequence[str]], Awaitable[Unsealed]]
-    #: In place of each tool's own limit.
-    max_result_chars: int | None = None
+    #: Whether there are stored secrets, for which a redaction mark may stand.
+    redacts: bool
+    #: Its tools' results go to a graph and not to a model, so they are never cut.
+    whole_results: bool = False
 
 
 class Closable(Protocol):

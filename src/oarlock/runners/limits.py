@@ -17,6 +17,7 @@ async def over_budget(ctx: RunContext) -> bool:
     """A budget is for a run and all below it. A cost that is not known cannot be held to it, and fails the run."""
     capped = False
     for log in ctx.transcript.lineage():
+        capped |= bool(log.setup and log.setup.spec.version is not None)
         if log.setup and (limit := limit_in(log.setup.spec)):
             if log.run.cost_usd is None:
                 raise ModelError(

@@ -63,13 +63,27 @@ class Agents:
         return await self.save(spec, if_version=0)
 
     async def update(self, name: str, /, **changes: Any) -> AgentSpec:
-        """A new version with these fields changed; None resets one. From `name@3`, it brings that version back."""
+        """A new version with these fields changed; None resets one. From `name@3`, it brings that version back.
+
+        `permissions.deny` changes one part of a field, and leaves the others.
+        """
         from oarlock.project.agent_files import to_fields
 
         latest = await self.get(split_reference(name)[0])
         if changes.setdefault("name", latest.name) != latest.name:
             raise SpecError("An agent keeps its name. Save it under the new one, and delete this one.", "name")
-        return await self.save(to_fields(await self.get(name)) | changes, if_version=latest.version)
+        if "version" in changes:
+            raise SpecError(f"The store numbers the versions. To bring one back, update {latest.name}@N.", "version")
+        fields = to_fields(await self.get(name))
+        for path, value in changes.items():
+            field, dot, part = path.partition(".")
+            if dot and not isinstance(fields.setdefault(field, {}), dict):
+                raise SpecError("It has no parts.", field)
+            if dot and value is None:
+                fields[field].pop(part, None)
+            else:
+                (fields[field] if dot else fields)[part or field] = value
+        return await self.save(fields, if_version=latest.version)
 
     async def load(self, *files: StrPath, check_only: bool = False) -> builtins.list[AgentSpec]:
         """Save the agents in YAML, JSON or Markdown files, all or none. They may refer to each other."""

@@ -13,6 +13,7 @@ from oarlock.models.contract import Model
 from oarlock.permissions.policy import Call, Policy
 from oarlock.permissions.rules import Rule
 from oarlock.protocol.access import Access
+from oarlock.protocol.blanking import UNMISTAKABLE
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.names import SECRET
 from oarlock.protocol.spec import Setup, Subagent
@@ -59,6 +60,8 @@ class Above(NamedTuple):
     rules: Inherited
     secrets: Blanks
     limit: str | None
+    #: By provider: the endpoint and key that the nearest agent above has for it.
+    credentials: Mapping[str, Mapping[str, Any]]
 
 
 class Binding:
@@ -96,7 +99,7 @@ class Binding:
         self.notices: list[str] = []
         wants_mcp = any(name.startswith("mcp__") for name in spec.allowed_tools or ())
         # A project's rules may be about these too, so narrowing the tools must not shed them.
-        ruled = local or wants_mcp or self._toolbox.servers or setup.saved or offered.keys() & _WEB
+        ruled = local or wants_mcp or self._toolbox.servers or setup.saved or spec.graph or offered.keys() & _WEB
         project = self._settings(setup) if ruled and spec.project_files and self._can.permissions else None
         policy = self._policy(setup, project, with_texts=local)
         self._servers = self._mcp_servers(
@@ -124,6 +127,10 @@ class Binding:
         secrets = above.secrets if above else services.secrets()
         secrets.add(*self._models.secrets(), *of_servers)
         self.secrets = secrets
+        if any(len(secret) >= UNMISTAKABLE and secret in setup.cwd for secret in services.vault.forms):
+            raise ConfigError("The working directory's path holds a stored secret, so it cannot be logged.")
+        if services.vault.problem and not above:
+            self.notices.append(f"Stored secrets are not being redacted. {services.vault.problem}")
         spare = {n: t for n in _SPARE if not self._book.disallows(n) and (t := registry.get(n))}
         self.agent = Agent(
             name=above.name if above else "",
@@ -148,6 +155,7 @@ class Binding:
             env=services.environment(secrets) | (filled.get("env") or {}),
             secrets=secrets,
             unseal=self._unseal,
+            redacts=bool(services.vault.forms),
         )
         if self._can.tools:
             check_reachable(self.agent.hooks, [*self._can.tools, *tools], inherited=above is not None)

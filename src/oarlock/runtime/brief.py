@@ -49,7 +49,8 @@ max_budget_usd: 0.5
 
 Reads inside the working directory, registered tools, memory and MCP servers run unasked. Edits, Bash and WebFetch wait
 for a person, unless a rule or the mode allows them; with `dontAsk` they are denied instead. Never write a secret into a
-file: name it as `${{secret:NAME}}`.
+file: name it as `${{secret:NAME}}` in `env`, `api_key`, `headers` or `mcp_servers`. `memory` brings MemoryRead,
+MemoryWrite, MemorySearch and MemoryDelete, or just those of them that `tools` names.
 
 ```yaml
 name: fix-and-check

@@ -184,7 +184,7 @@ class MemoryDelete(_MemoryTool[KeyArguments]):
 
     async def use(self, args: KeyArguments, ctx: ToolContext) -> ToolReply:
         seen = _seen(place := self.place(args.namespace, ctx), args.key)
-        await self._memory.delete(place, args.key, if_version=ctx.state.get(seen) or None)
+        await self._memory.delete(place, args.key, if_version=ctx.state.get(seen))
         return ToolReply("Deleted.", state={seen: 0})
 
 

@@ -40,9 +40,18 @@ async def bind(services: Services, logged: Setup, options: Options, *, mid_run: 
         raise MissingCodeError(str(error)) if mid_run else error from None
     if local:
         binding.agent = dataclasses.replace(agent, setup=replace(agent.setup, host=services.host_id))
-    if spec.graph and agent.setup.spec.model and not any(s.runner == "native" and not s.model for s in saved.values()):
-        raise ConfigError("A graph's model is for its native agents that name none, and this graph has no such agent.")
+    own = agent.setup.spec
+    if own.graph and (problem := graph_model_problem(own.model, bool(_credentials(binding)), saved)):
+        raise ConfigError(problem)
     return binding
+
+
+def graph_model_problem(model: str | None, has_credentials: bool, saved: Mapping[str, AgentSpec]) -> str | None:
+    if has_credentials:
+        return None if model else "A graph's api_key, base_url and headers need a model too, to say whose they are."
+    if model and not any(spec.runner == "native" and not spec.model for spec in saved.values()):
+        return "A graph's model is for its native agents that name none, and this graph has no such agent."
+    return None
 
 
 async def _check_below(parent: Binding, seen: set[object]) -> bool:
@@ -85,7 +94,7 @@ def bind_child(parent: Binding, agent: Agent, policy: Policy, errand: Errand, be
         **errand.code,
     }
     if can and (can.models or spec.graph):
-        given |= _model_for(spec, parent, agent)
+        given |= _model_for(spec, parent) if above.graph or agent.capabilities.models else {}
         spec = spec if spec.model or given.get("model") else replace(spec, model=began_on)
     if is_step and spec.tools and spec.tools[0].startswith("mcp__"):
         servers, name = parent.given.get("mcp_servers") or above.mcp_servers, spec.tools[0].split("__")[1]
@@ -121,9 +130,10 @@ def bind_child(parent: Binding, agent: Agent, policy: Policy, errand: Errand, be
     taken = Above(
         errand.node or spec.name,
         # An agent's `allowed_tools` lists its own tools. A graph has none, so its list is for its nodes.
-        rules._replace(offers=agent.offers) if above.graph else rules,
+        rules._replace(offers=agent.offers if above.graph else (parent.above.rules if parent.above else rules).offers),
         parent.secrets,
         parent.limit,
+        _credentials(parent),
     )
     child = Binding(services, setup, {key: value for key, value in given.items() if value}, mid_run=False, above=taken)
     if watching := {event: hooks for event, hooks in agent.hooks.items() if event in _WATCHING and not is_step}:
@@ -131,22 +141,31 @@ def bind_child(parent: Binding, agent: Agent, policy: Policy, errand: Errand, be
     return child
 
 
-def _model_for(spec: AgentSpec, parent: Binding, agent: Agent) -> Mapping[str, Any]:
-    """Its caller's model if it names none; and on its caller's provider, the same endpoint and key."""
-    above, services = parent.agent.setup.spec, parent.services
-    if not (above.graph or agent.capabilities.models) or spec.base_url or spec.api_key:
-        return {}
+def _credentials(parent: Binding) -> Mapping[str, Mapping[str, Any]]:
+    spec, known = parent.agent.setup.spec, parent.above.credentials if parent.above else {}
+    own = {key: value for key in CREDENTIALS if (value := parent.unfilled.get(key) or getattr(spec, key))}
+    ours = spec.graph or parent.agent.capabilities.models
+    return {**known, _provider(parent.services, spec.model): own} if own and ours else known
+
+
+def _provider(services: Services, model: str | None) -> str:
+    with suppress(ConfigError):  # The agent's own binding says so.
+        return canonical_name(model, services.model_environ(), services.config)[0]
+    return ""
+
+
+def _model_for(spec: AgentSpec, parent: Binding) -> Mapping[str, Any]:
+    """Its caller's model if it names none; and the endpoint and key that its callers have for that provider."""
     model = parent.given.get("model")
-    if not isinstance(model, str | None):
-        return {} if spec.model else {"model": model}
-    credentials = {key: parent.unfilled.get(key) or getattr(above, key) for key in CREDENTIALS}
-    credentials["headers"] = {**credentials["headers"], **spec.headers}
-    if not spec.model:
-        return {"model": above.model, **credentials}
-    with suppress(ConfigError):
-        own, theirs = (canonical_name(s.model, services.model_environ(), services.config)[0] for s in (spec, above))
-        return credentials if own == theirs else {}
-    return {}
+    if not (spec.model or isinstance(model, str | None)):
+        return {"model": model}
+    name = spec.model or parent.agent.setup.spec.model
+    shared = (
+        {}
+        if spec.base_url or spec.api_key or not name
+        else _credentials(parent).get(_provider(parent.services, name), {})
+    )
+    return {"model": None if spec.model else name, **shared, "headers": {**shared.get("headers", {}), **spec.headers}}
 
 
 def _mode(above: PermissionMode, own: PermissionMode) -> PermissionMode:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from oarlock.protocol.blanking import blanked
+from oarlock.protocol.blanking import blanked, overlap
 from oarlock.protocol.events import Delta, Event
 
 
@@ -19,7 +19,7 @@ class Redactor:
         stream = delta.call_id if delta.type == "tool_output" else delta.type
         text = (before.text if (before := self._held.pop(stream, None)) else "") + delta.text
         text = blanked(text, self._secrets)
-        cut = min((_start_of(secret, text) for secret in self._secrets), default=len(text))
+        cut = len(text) - max((overlap(text, secret) for secret in self._secrets), default=0)
         if cut < len(text):
             self._held[stream] = replace(delta, text=text[cut:])
         if cut:
@@ -37,12 +37,3 @@ class Redactor:
                 ended += ["thinking_delta", "text_delta"]
         for delta in filter(None, (self._held.pop(stream, None) for stream in ended)):
             self._sink(delta)
-
-
-def _start_of(secret: str, text: str) -> int:
-    at = max(0, len(text) - len(secret))
-    while (at := text.find(secret[0], at)) >= 0:
-        if secret.startswith(text[at:]):
-            return at
-        at += 1
-    return len(text)

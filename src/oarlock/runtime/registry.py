@@ -4,6 +4,7 @@ import builtins
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -39,6 +40,7 @@ class ToolRegistry:
         self.folder, self.mcp_file = home / "tools", home / "mcp.json"
         self._registered: dict[str, Tool] = {}
         self._loaded: list[Found] | None = None
+        self._loaded_at: object = None
 
     @cached_property
     def _builtin(self) -> dict[str, Tool]:
@@ -103,7 +105,8 @@ class ToolRegistry:
         return name in self._builtin or name in MEMORY_TOOLS
 
     def _others(self) -> builtins.list[Found]:
-        if self._loaded is None:
+        if (stamp := self._stamp()) != self._loaded_at or self._loaded is None:
+            self._loaded_at = stamp
             found: list[Found] = []
             origins = dict.fromkeys(self._registered, "a registered function")
             for source, name, origin, load in self._sources():
@@ -123,6 +126,11 @@ class ToolRegistry:
             self._loaded = found
         return self._loaded
 
+    def _stamp(self) -> object:
+        with suppress(OSError):
+            return {path: path.stat().st_mtime_ns for path in self.folder.glob("[!_.]*.py") if path.exists()}
+        return None
+
     def _sources(self) -> Iterator[tuple[ToolSource, str, str, Callable[[], object]]]:
         from importlib.metadata import entry_points
 
@@ -136,6 +144,8 @@ def _executed(path: Path) -> ModuleType:
     """Under a name of its own, so that a file called json.py hides nothing."""
     module = ModuleType(f"oarlock_tools_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     sys.modules[module.__name__] = module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module

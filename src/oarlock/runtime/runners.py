@@ -168,6 +168,6 @@ def check_honoured(can: Capabilities, setup: Setup, given: Mapping[str, Any]) ->
         raise ConfigError("An agent with a graph runs on the runner graph, and no other agent does.")
     if refused := unhonoured(can, setup, given):
         raise ConfigError(
-            f"The runner {setup.spec.runner} cannot honour {' or '.join(refused)}. Leave that out, reset it with "
-            "configure(...=None), or use a runner whose Capabilities declare it."
+            f"The runner {setup.spec.runner} cannot honour {' or '.join(refused)}. Leave that out, or use another "
+            "runner. If the session had it before, reset it with configure(...=None)."
         )

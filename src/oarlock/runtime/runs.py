@@ -103,7 +103,7 @@ class Runs:
                 await journal.claim()
                 await journal.conclude(lambda: [Configured(setup, session_id=fork)])
         session = Session(services, given, fork, one_run=True, start_from=None if fork else setup)
-        return await session.send(past.prompt.text, attachments=files)
+        return await session.send(past.prompt.own_text, attachments=files)
 
     async def _at_version(self, setup: Setup, version: int) -> Setup:
         """What the run's caller had overridden stays, unless the two versions differ in it."""

@@ -73,7 +73,7 @@ class Schedules:
         replace: bool = False,
     ) -> Schedule:
         """`missed="once"` makes up for all missed times with one run. `overlap="skip"` passes over a time at which
-        its last run is still going on or waiting.
+        a run of it is still going on or waiting.
         """
         new = Schedule(
             name=name,
@@ -202,7 +202,9 @@ async def fire_due(services: Services, schedule: Schedule) -> None:
     def advanced(old: Schedule | None) -> Schedule | None:
         if old is None or old.next_at != schedule.next_at:
             return old
-        return replace(old, next_at=next_at, note=note or "", last_run_id=runs[0].id if runs else old.last_run_id)
+        return replace(
+            old, next_at=next_at, note="" if runs else note or "", last_run_id=runs[0].id if runs else old.last_run_id
+        )
 
     await schedules.change(store, schedule.name, advanced)
 
@@ -210,10 +212,6 @@ async def fire_due(services: Services, schedule: Schedule) -> None:
 async def _why_not(services: Services, schedule: Schedule, now: float) -> str:
     if schedule.missed == "skip" and now - (_time_after(schedule, int(now) + 1, reverse=True) or now) > LATE_SECONDS:
         return "A time was missed, as no runtime was there to fire it."
-    try:
-        last = schedule.last_run_id and await lookups.run(services.store, schedule.last_run_id)
-    except NotFoundError:
-        return ""
-    if schedule.overlap == "skip" and last and last.ended_at is None:
-        return f"A time was passed over, as {last.id} was still {last.status}."
+    if schedule.overlap == "skip" and (run := await lookups.unfinished_run(services.store, schedule.name)):
+        return f"A time was passed over, as {run.id} was still {run.status}."
     return ""

@@ -46,7 +46,8 @@ class Toolbox:
         if spec.memory and "tools" in can.options:
             from oarlock.runtime.memory import memory_tools
 
-            self.tools |= {item.name: item for item in memory_tools(services, spec.memory)}
+            chosen = set(spec.tools or ()).intersection(MEMORY_TOOLS) or MEMORY_TOOLS
+            self.tools |= {item.name: item for item in memory_tools(services, spec.memory) if item.name in chosen}
         # Its rules and hooks also hold for the agents below it, and so may name what those have.
         below = [*setup.saved.values(), *([spec] if spec.graph else [])]
         named = [name.partition("@")[0] for other in below for name in tools_named_by(other)]

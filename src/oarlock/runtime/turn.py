@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from oarlock.protocol.blanking import blanked_traceback
 from oarlock.protocol.content import TextBlock
-from oarlock.protocol.errors import OarlockError, OutputError, RunnerError, StuckError
+from oarlock.protocol.errors import HookError, OarlockError, OutputError, RunnerError, StuckError
 from oarlock.protocol.events import AssistantMessage, Event, Failure, Notice, Result, Status, ToolResult, UserMessage
 from oarlock.runners.callbacks import describe
 from oarlock.runners.contract import TurnResult
@@ -109,6 +109,8 @@ async def _attempt(ctx: Context) -> Outcome | None:
         try:
             typed, plain = agent.output.parse(outcome.result.text)
         except ValueError as error:
+            if agent.setup.spec.graph:
+                raise OutputError(f"The graph's output does not fit its schema: {error}") from None
             if log.run.told["repair"] >= MAX_REPAIRS:
                 raise OutputError(f"The answer does not fit output_type after {MAX_REPAIRS} repairs: {error}") from None
             text = f"Your answer does not fit the schema: {error}\nGive the whole answer again, as JSON alone."
@@ -119,6 +121,8 @@ async def _attempt(ctx: Context) -> Outcome | None:
     data = ctx.hook_input("SubagentStop" if agent.name else "Stop", result=outcome.result, sent_back=sent_back)
     if (reason := await objection(agent.hooks, data)) is None:
         return outcome
+    if agent.setup.spec.graph:
+        raise HookError(f"A graph cannot be sent back to work, and a {data.event} hook says: {reason}")
     if sent_back >= MAX_SENT_BACK:
         raise StuckError(f"A {data.event} hook sent the agent back {MAX_SENT_BACK} times. It still says: {reason}")
     await ctx.emit(UserMessage((TextBlock(reason),), "stop_hook"))

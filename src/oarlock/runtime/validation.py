@@ -9,10 +9,12 @@ from typing import Any, get_args
 from oarlock.models.config import Tier
 from oarlock.models.endpoint import canonical_name, checked_url, provider_in
 from oarlock.permissions.rules import Rule
+from oarlock.protocol.codec import encode
 from oarlock.protocol.errors import ConfigError, SpecError
 from oarlock.protocol.graph import Graph
 from oarlock.protocol.names import (
     RESERVED,
+    SECRET,
     checked_namespace,
     name_problem,
     only_names_secrets,
@@ -22,6 +24,8 @@ from oarlock.protocol.names import (
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.contract import Capabilities
 from oarlock.runners.output import OutputType
+from oarlock.runtime.merging import CREDENTIALS
+from oarlock.runtime.nesting import graph_model_problem
 from oarlock.runtime.references import every, snapshot, why_missing
 from oarlock.runtime.registry import MEMORY_TOOLS
 from oarlock.runtime.rulebook import could_name
@@ -119,8 +123,15 @@ def _check_settings(spec: AgentSpec) -> None:
             if checked_namespace(name).startswith("scratchpad:"):
                 raise ConfigError("Write scratchpad, for the one of whichever run it is in.")
     if spec.output_schema is not None:
-        with _at("output_schema"):
+        try:
             OutputType(spec.output_schema)
+        except ConfigError as error:
+            raise SpecError(
+                f"It is not a valid JSON Schema: {str(error).partition(': ')[2]}", "output_schema"
+            ) from None
+    for field in ("system_prompt", "append_system_prompt", "base_url"):
+        if SECRET.search(getattr(spec, field) or ""):
+            raise SpecError("A secret is only filled in for env, api_key, headers and mcp_servers.", field)
     for path in spec.sandbox.write if spec.sandbox else ():
         if not os.path.isabs(path):
             raise SpecError(f"{path!r:.100} must be an absolute path.", "sandbox.write")
@@ -138,6 +149,8 @@ async def _check_tool(services: Services, spec: AgentSpec, name: str, field: str
         elif name in MEMORY_TOOLS:
             if not spec.memory:
                 raise ConfigError(f"{name} needs `memory`, with the namespaces that it may use.")
+        elif name.lower() == "none":
+            raise ConfigError("For no tools, write [].")
         elif "(" in name:
             raise ConfigError(f"{name} is a rule. Put it in allowed_tools or permissions.")
         elif name not in saved and not registry.get(name):
@@ -163,6 +176,12 @@ async def _check_nodes(services: Services, spec: AgentSpec, graph: Graph, saved:
             if tool := services.tools.get(node.tool):
                 given = node.input if isinstance(node.input, dict) else {}
                 _check_arguments(node.tool, tool.spec.input_schema, given, f"{field}.input")
+        if node.agent and node.gate and node.gate.pass_phrase and saved[node.agent].output_schema:
+            raise SpecError(
+                f"{node.agent} answers in JSON. Use `verdict`, with its field.", f"{field}.gate.pass_phrase"
+            )
+        if "${secret:" in encode(node).decode():
+            raise SpecError("Only the graph's `env` is filled in. Name the secret there, and use $VARIABLE.", field)
         if node.agent and node.gate and node.gate.verdict and (schema := saved[node.agent].output_schema):
             booleans = [name for name, part in schema.get("properties", {}).items() if _is_boolean(part)]
             if (name := verdict_field(node.gate)) not in booleans:
@@ -170,8 +189,8 @@ async def _check_nodes(services: Services, spec: AgentSpec, graph: Graph, saved:
                 raise SpecError(problem, f"{field}.gate.verdict")
     for name in spec.mcp_servers.keys() - set(map(server_in, tools_named_by(spec))):
         raise SpecError("A graph's servers are for its `tool` nodes, and none uses this one.", f"mcp_servers.{name}")
-    if spec.model and not any(other.runner == "native" and not other.model for other in saved.values()):
-        raise SpecError("It is for the graph's native agents that name none, and there is no such agent.", "model")
+    if wrong := graph_model_problem(spec.model, any(getattr(spec, key) for key in CREDENTIALS), saved):
+        raise SpecError(wrong, "model")
 
 
 def _is_boolean(schema: Any) -> bool:

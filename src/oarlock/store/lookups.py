@@ -9,6 +9,7 @@ import msgspec
 
 from oarlock.protocol.codec import well_formed
 from oarlock.protocol.errors import ConfigError, NotFoundError
+from oarlock.protocol.names import split_reference
 from oarlock.protocol.records import RunInfo, SessionInfo
 from oarlock.protocol.requests import Request
 from oarlock.store.log import Store
@@ -145,7 +146,9 @@ async def recent_runs(
     store: Store, limit: int | None, after: str | None, agent: str | None, status: str | None, schedule: str | None
 ) -> list[RunInfo]:
     """Those at the top of their trees; or an agent's, wherever they are."""
+    agent, version = split_reference(agent) if agent else (None, None)
     where = {
+        "CAST(version AS TEXT) = ?": None if version is None else str(version),
         "(started_at, id) < (SELECT started_at, id FROM runs WHERE id = ?)": after,
         "agent != '' AND agent = ?": agent and well_formed(agent),
         "status = ?": status,
@@ -155,6 +158,12 @@ async def recent_runs(
     sql = f"{_RUNS} WHERE {' AND '.join(conditions)} ORDER BY started_at DESC, id DESC LIMIT ?"
     values = (*filter(None, where.values()), page(limit))
     return [RunInfo(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
+
+
+async def unfinished_run(store: Store, schedule: str) -> RunInfo | None:
+    sql = f"{_RUNS} WHERE schedule != '' AND ended_at IS NULL AND schedule = ?"
+    row = await store.db.run(lambda db: db.execute(sql, (schedule,)).fetchone())
+    return RunInfo(*row) if row else None
 
 
 async def idle_since(store: Store, moment: float) -> list[str]:

@@ -58,6 +58,7 @@ MIGRATIONS = (
     CREATE INDEX runs_by_root ON runs (root_id, seq);
     CREATE INDEX runs_by_age ON runs (started_at, id) WHERE parent_id IS NULL;
     CREATE INDEX runs_by_agent ON runs (agent, started_at, id) WHERE agent != '';
+    CREATE INDEX scheduled_runs ON runs (schedule) WHERE schedule != '' AND ended_at IS NULL;
     CREATE INDEX runnable_runs ON runs (started_at) WHERE runnable = 1;
 
     CREATE TABLE requests (

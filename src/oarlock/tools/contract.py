@@ -84,6 +84,8 @@ class ToolReply(Struct, frozen=True):
     #: What a model call inside the tool cost.
     spent: Spent | None = None
     replaced: Replaced | None = None
+    #: `text` is the JSON of a value that was not text.
+    is_json: bool = False
 
 
 class Tool:

@@ -213,7 +213,7 @@ def _reply(value: Any) -> ToolReply:
         return ToolReply(files=tuple(value))
     try:
         plain = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
-        return ToolReply(plain if isinstance(plain, str) else encode(plain).decode())
+        return ToolReply(plain) if isinstance(plain, str) else ToolReply(encode(plain).decode(), is_json=True)
     except (TypeError, ValueError, RecursionError):
         return ToolReply(str(value))
 

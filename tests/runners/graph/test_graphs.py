@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -13,6 +14,7 @@ from oarlock import (
     Deny,
     GateError,
     GraphError,
+    HookError,
     MissingCodeError,
     Question,
     RequestClosedError,
@@ -244,8 +246,13 @@ PASSING = [
     *("APPROVED", "approved.", "**APPROVED**", "✅ APPROVED", "Verdict: APPROVED", "## Final verdict: **Approved**"),
     *("I found no faults.\nAPPROVED", "There is nothing to fix. APPROVED", "APPROVED - nice work", "APPROVED\n\nNeat."),
     "My verdict:\n\nAPPROVED",
+    *("APPROVED. No issues found.", "- Security concerns: No\nAPPROVED", "It works, empty or not.\n\nAPPROVED"),
+    *("What was not approved earlier is fixed.\nAPPROVED", "It is only a rename, so my verdict is:\nAPPROVED"),
+    "word " * 20_000 + "\nAPPROVED",
 ]
 FAILING = [
+    *("Approved: No, the tests fail.", "**Approved:** No - off by one.", '{"approved": false}', "Test 2:\nAPPROVED"),
+    *("Approved, with one required change.", "## Approved\n- The rename\n\n## Changes required\n- The loop"),
     *(
         "NOT APPROVED",
         "Not approved.",
@@ -437,3 +444,80 @@ async def test_worktrees_keep_parallel_edits_apart_and_leave_branches(rt, work, 
     ]
     assert git("status", "--porcelain", "sub") == "" and not (work / "hooked").exists()
     assert len(git("worktree", "list").splitlines()) == 1 and not list((tmp_path / "data/worktrees").iterdir())
+
+
+@pytest.fixture
+def repository(work):
+    write(work, {"a.txt": "base\n"})
+    git("init"), git("add", "."), git("commit", "-m", "Base")
+
+
+async def test_a_worktree_after_a_producer_follows_its_retries(rt, repository):
+    gate = {
+        "id": "g",
+        "worktree": True,
+        "gate": {"command": "touch junk; [ $(wc -l < a.txt) = 3 ]", "on_fail": "retry"},
+    }
+    spec = graph(sh("fix", "git checkout -qB mine; echo more >> a.txt", worktree=True), gate, edges="fix>g")
+    spec["graph"]["output"] = "{{ nodes.g.branch }}"
+    branch = (await rt.run(spec, "in")).text
+    assert (git("show", f"{branch}:a.txt"), git("ls-tree", "--name-only", branch)) == ("base\nmore\nmore", "a.txt")
+
+
+async def test_a_worktree_that_is_removed_during_a_wait_loses_nothing(rt, repository, tmp_path):
+    nodes = sh("fix", "echo b > b.txt", worktree=True), {"id": "ok", "gate": {"person": "?"}}, sh("list", "ls")
+    waiting = await rt.run(graph(*nodes, edges="fix>ok ok>list"), "in")
+    shutil.rmtree(tmp_path / "data/worktrees" / waiting.run_id / "fix")
+    assert (await (await rt.answer(waiting.pending[0].id, "allow")).result()).text == "a.txt\nb.txt"
+
+
+async def test_worktrees_escape_neither_a_gate_nor_the_projects_rules_and_none_is_left(rt, work, repository):
+    await rt.agents.save(graph(sh("a", "cat", worktree=True), name="inner"))
+    for first in (sh("a", "cat", worktree=True, map="[1]"), agent("a", "inner")):
+        assert "does not share" in await failure(
+            rt, graph(first, {"id": "g", "gate": {"command": "true"}}, edges="a>g")
+        )
+    assert (await rt.run(graph(agent("a", "inner", map="range(8)"), max_parallel=8), "in")).status == "success"
+    await rt.agents.save(graph(sh("a", f"touch half {work}/began; sleep 100", worktree=True), name="slow"))
+    await failure(rt, graph(agent("s", "slow"), sh("bad", "until [ -e began ]; do sleep 0.02; done; false")))
+    assert "half" in git("log", "--all", "--name-only") and len(git("worktree", "list").splitlines()) == 1
+    write(work, {".claude/settings.local.json": json.dumps({"permissions": {"deny": ["Bash(touch:*)"]}})})
+    assert "forbids" in await failure(rt, graph(sh("a", "touch x", worktree=True)))
+
+
+async def test_values_keep_their_types_and_their_whole_length(rt):
+    rt.tools.register(tool(lambda: False, name="safe"))
+    rt.tools.register(tool(lambda: "[1]", name="text"))
+    nodes = {"id": "safe", "tool": "safe"}, {"id": "text", "tool": "text"}, sh("long", "seq 400000")
+    output = "{{- [nodes.safe.output, nodes.text.output, nodes.long.output | lines | length, 'x' if false] -}}"
+    assert (await rt.run(graph(*nodes, output=output), "in")).output == [False, "[1]", 400_000, ""]
+    spec = graph(sh("a", "cat", input="{{ input }}{{ '!' if false }} {{ [1] | tojson(indent=1) }}"))
+    hooks = {"SessionStart": lambda _: "More", "UserPromptSubmit": lambda _: "Yet more"}
+    assert (await rt.run(spec, "in", hooks=hooks)).text == "in [\n 1\n]"
+    assert "longer than" in await failure(rt, graph(sh("a", "head -c 11000000 /dev/zero | tr '\\0' x")))
+
+
+async def test_a_denial_is_not_retried_and_a_graph_is_not_sent_back(rt):
+    spec = graph({"id": "w", "tool": "Write", "input": {"file_path": "a", "content": ""}, "retry": 2})
+    waiting = await rt.run(spec, "in")
+    with pytest.raises(GraphError, match="declined"):
+        await (await rt.answer(waiting.pending[0].id, "deny")).result()
+    assert "says: More" in await failure(rt, graph(sh("a", "cat")), HookError, hooks={"Stop": lambda _: "More"})
+
+
+async def test_a_graphs_key_goes_only_to_the_provider_of_its_model(rt, serve):
+    own, ambient = serve(["A"], api_key="the-graphs-own-key"), serve(["B"])
+    await rt.agents.update("echo", model="openai-chat:gpt-5")
+    await rt.agents.update("judge", model="claude-sonnet-5-5")
+    await rt.agents.save(graph(agent("a"), agent("b", "judge"), name="inner"))
+    spec, options = graph(agent("i", "inner")), {"api_key": "the-graphs-own-key", "base_url": f"{own.url}/v1"}
+    assert "whose they are" in await failure(rt, spec, ConfigError, **options)
+    assert (await rt.run(spec, "in", model="openai-chat:gpt-5", **options)).text == "A\n\nB"
+    assert "the-graphs-own-key" not in str(ambient.requests)
+
+
+async def test_a_graphs_allowed_tools_hold_at_any_depth(rt):
+    await rt.agents.save({"name": "boss", "tools": ["coder"]})
+    model = ScriptedModel([Call("coder", input="Go"), "Done.", "Done."])
+    await rt.run(graph(agent("a", "boss")), "in", model=model, allowed_tools=["Read", "coder"])
+    assert [tool.name for tool in model.requests[1].tools] == ["Read"]

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 from oarlock.protocol.events import Result
 from oarlock.protocol.graph import Gate
 
-_LABEL = r"(?:(?:final |overall |my )?(?:verdict|result|status|decision|conclusion|review|answer)(?: is)? )?"
-_NEGATION = r"\b(?:not|no|never|cannot|unable|neither|nor|without|\w+n t|un|dis|non)\b"
-_CONDITION = r"\b(?:if|once|when|unless|until|provided|only|except|but|pending)\b"
+_NOUNS = "verdict|result|status|decision|conclusion|review|answer"
+_LABEL = rf"(?:(?:final |overall |my )?(?:{_NOUNS})(?: is)? )?"
+_NOT = r"(?:not |no |not yet |un|dis|non )"
+#: These open a remark as often as they pass anything.
+_EVERYDAY = ("ok", "okay", "yes", "good", "fine", "pass", "done")
+_DOUBT = (
+    r"\b(?:no(?! (?:\w+ )?(?:issue|problem|fault|bug|concern|change|comment)s?\b)|not|\w+n t|false|if|once|when|unless"
+    r"|until|provided|only|except|but|pending|with|however|must|should|before|fix|need\w*|requir\w+|fail\w*|reject\w*)\b"
+)
+REMARK_CHARS = 200
 
 
 class Ruling(NamedTuple):
@@ -49,33 +56,27 @@ def ruling(gate: Gate, result: Result) -> Ruling:
 
 
 def says(phrase: str, text: str) -> bool:
-    """The phrase must open the first sentence or be the last, and nothing may take it back."""
-    wanted = re.escape(_words(phrase))
+    """The phrase is the last sentence; or it is the first, and only a short remark with no doubt in it follows."""
+    wanted = _words(phrase)
+
+    def states(sentence: str, negation: str = "") -> bool:
+        return bool(re.fullmatch(_LABEL + negation + re.escape(wanted), _words(sentence)))
+
+    def plainly(sentence: str) -> bool:
+        return states(sentence) and not re.search(r"[?>~{]|\[ \]", sentence)
+
     sentences = [part for part in re.split(r"(?<=[.!?])\s+|\n", text) if _words(part)]
-    for words in map(_words, sentences):
-        before = re.search(rf"(.*?)\b(un|dis|non)?{wanted}\b", words)
-        if before and (before[2] or re.search(_NEGATION, before[1])):
-            return False
-    # A code block or a quotation may be the work's own words.
-    if not sentences or re.match(r"\s*>", sentences[-1]) or text.rstrip().endswith("```"):
+    # A code block may hold the work's own words.
+    if not sentences or text.rstrip().endswith("```") or any(states(sentence, _NOT) for sentence in sentences):
         return False
-    last = sentences[-1]
-    if re.fullmatch(_LABEL + wanted, _words(last)) and "?" not in last and "~~" not in last and "[ ]" not in last:
-        # After "Not" or "Fix this, and then I will say:", a line of its own proves nothing.
-        lead = sentences[-2] if len(sentences) > 1 else "."
-        return not (re.search(f"{_NEGATION}$", _words(lead)) or (lead.rstrip("* ").endswith(":") and _hedges(lead)))
-    head, *rest = re.split(r"\s[-\u2013\u2014]\s|[,;\u2014]|(?<!verdict):", sentences[0], maxsplit=1, flags=re.I)
-    opens = re.fullmatch(_LABEL + wanted, _words(head)) and not re.search(r"[?>~]|\[ \]", sentences[0])
-    remark = " ".join([*rest, *sentences[1:]])
-    return (
-        bool(opens)
-        and not _hedges(remark)
-        and not re.match(r"(no|false)$|not\b", _words(" ".join(rest or sentences[1:2])))
-    )
-
-
-def _hedges(text: str) -> bool:
-    return bool(re.search(rf"{_CONDITION}|\b(?:then|would|will|however|must|reject\w*)\b", _words(text)))
+    if plainly(sentences[-1]):
+        # After "Not" or "Fix this, and I will say:", a line of its own proves nothing.
+        lead = sentences[-2] if len(sentences) > 1 else ""
+        announces = lead.rstrip("*_ ").endswith(":") and not re.search(rf"\b(?:{_NOUNS})(?: is)?$", _words(lead))
+        return not (announces or _words(lead) == "not")
+    head, *rest = re.split(r"\s[-\u2013]\s|[,;\u2014]|(?<!verdict):", sentences[0], maxsplit=1, flags=re.I)
+    remark = _words(" ".join([*rest, *sentences[1:]]))
+    return plainly(head) and wanted not in _EVERYDAY and len(remark) <= REMARK_CHARS and not re.search(_DOUBT, remark)
 
 
 def _words(text: str) -> str:

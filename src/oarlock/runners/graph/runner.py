@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import count, takewhile
+from itertools import count
 from typing import Any, Literal, NamedTuple
 
-from oarlock.protocol.content import files_in
+from oarlock.protocol.blanking import MARK
 from oarlock.protocol.errors import AbandonedError, ConfigError, GateError, GraphError
 from oarlock.protocol.events import NodeChanged, Notice, Result
+from oarlock.protocol.fold import Transcript
 from oarlock.protocol.graph import MAX_ITEMS, Edge, Graph, Node
+from oarlock.protocol.spec import AgentSpec
 from oarlock.runners.contract import Capabilities, Emit, Errand, RunContext, TurnResult
 from oarlock.runners.graph import gates, templates
 from oarlock.runners.graph.jobs import Waiting, side_by_side
@@ -28,7 +31,7 @@ class _Outcome(NamedTuple):
     status: Literal["done", "skipped", "passed", "rejected"]
     output: Any = None
     feedback: str = ""
-    #: The one that it worked in; or for a node that maps, maybe one for each item.
+    #: The one that it worked in. A list, if its work is in some that the nodes after it cannot share.
     worktree: str | list[str] | None = None
     #: What it hands to the nodes after it.
     parts: tuple[Any, ...] = ()
@@ -41,14 +44,22 @@ async def graph(ctx: RunContext, emit: Emit) -> TurnResult:
         turn = await walk.through()
     except Waiting:
         return TurnResult("waiting")
-    except OverBudget:
-        turn = TurnResult("max_budget", "")
-    except GraphError:
+    except (OverBudget, GraphError) as error:
         with suppress(GraphError):
-            await walk.worktrees.remove_all()
-        raise
-    await walk.worktrees.remove_all()
+            await _clear_after_failure(ctx, ctx.transcript)
+        if isinstance(error, GraphError):
+            raise
+        return TurnResult("max_budget", "")
+    await walk.worktrees.remove_all(keep_work=False)
     return turn
+
+
+async def _clear_after_failure(ctx: RunContext, log: Transcript) -> None:
+    """Also for the graphs below, which were stopped where they stood."""
+    for child in log.children.values():
+        await _clear_after_failure(ctx, child)
+    if log.setup and log.setup.spec.graph:
+        await Worktrees(ctx, log.run.id).remove_all(keep_work=True)
 
 
 vars(graph)["capabilities"] = Capabilities(
@@ -65,11 +76,12 @@ vars(graph)["capabilities"] = Capabilities(
 
 class _Walk:
     def __init__(self, ctx: RunContext, graph: Graph) -> None:
-        self.worktrees = Worktrees(ctx)
+        self.worktrees = Worktrees(ctx, ctx.run_id)
         self._ctx, self._graph, self._shape, log = ctx, graph, Shape(graph), ctx.transcript
-        asked = list(takewhile(lambda message: message.role == "user", log.messages[log.run.start :]))
-        self._run = {"id": ctx.run_id, "input": "\n\n".join(message.text for message in asked)}
-        self._files = tuple(file for message in asked for file in files_in(message))
+        asked = log.run.prompt
+        assert asked
+        self._run = {"id": ctx.run_id, "input": asked.own_text}
+        self._files = tuple(block for block in asked.content if block.type == "file")
         self._outcomes: dict[str, _Outcome] = {}
         self._followed: set[str] = set()
         self._rounds, self._rejections = Counter(self._shape.nodes.keys()), Counter[str]()
@@ -128,11 +140,13 @@ class _Walk:
                 tries = f" in {self._rejections[id]} tries" if self._rejections[id] > 1 else ""
                 raise GateError(f"The gate {id} did not pass the work{tries}. {outcome.feedback}".strip())
             producer = self._shape.producers[id]
-            self._sent_back[producer] = self._outcomes[producer].output, outcome.feedback
+            earlier = self._outcomes[producer].output
             for again in self._shape.loops[id]:
                 self._outcomes.pop(again, None)
+                self._sent_back.pop(again, None)
                 self._followed.discard(again)
                 self._rounds[again] += 1
+            self._sent_back[producer] = earlier, outcome.feedback
         else:
             self._outcomes[id] = outcome
             self._followed.update(sources)
@@ -149,26 +163,36 @@ class _Walk:
             "inputs": {id: source.output for id, source in sources.items()},
             "feedback": self._sent_back.get(node.id, ("", ""))[1],
         }
-        trees = [source.worktree for source in sources.values() if source.worktree]
+        trees = [source.worktree for source in sources.values() if source.worktree is not None]
         shared = trees[0] if trees and isinstance(trees[0], str) and trees.count(trees[0]) == len(trees) else None
+        if trees and not shared and node.gate and node.gate.command:
+            raise GraphError(
+                f"The work before the gate {node.id} is in worktrees that it does not share, so its command would "
+                "check other files. Put a gate beside each, or a node that merges their branches before it."
+            )
+        # One that branches off another is made anew whenever that has been worked on again.
+        redone = sum(self._rounds[id] - 1 for id in self._shape.before[node.id]) if shared else 0
+        own = node.id + (f".r{redone + 1}" if redone else "")
         if node.map is not None:
-            return await self._map(node, names, shared)
-        tree = node.id if node.worktree else shared
+            return await self._map(node, names, shared, own)
+        tree: Any = own if node.worktree else shared
         result = await self._step(node, names, None, tree, shared)
+        if node.agent and _uses_worktrees(node.agent, self._ctx.agent.setup.saved):
+            tree = []
         if node.gate:
             passed, feedback = gates.ruling(node.gate, result)
             handed = tuple([names["input"]] if node.join == "list" else parts)
             return _Outcome("passed" if passed else "rejected", names["input"], feedback, tree, handed)
         return _Outcome("done", _value(result), "", tree, (_value(result),))
 
-    async def _map(self, node: Node, names: dict[str, Any], shared: str | None) -> _Outcome:
+    async def _map(self, node: Node, names: dict[str, Any], shared: str | None, name: str) -> _Outcome:
         items = templates.evaluated(node.map or "", names, f"the map of {node.id}")
         if not isinstance(items, list) or len(items) > MAX_ITEMS:
             found = f"{len(items):,} items" if isinstance(items, list) else f"{as_text(items)!r:.100}"
             advice = "" if isinstance(items, list) else " For text, add `| lines` or `| fromjson`."
             raise GraphError(f"The map of {node.id} must give a list of up to {MAX_ITEMS:,}, and gave {found}.{advice}")
         outputs, left = [None] * len(items), dict.fromkeys(range(len(items)))
-        trees = [f"{node.id}.{index}" for index in left]
+        trees = [f"{name}.{index}" for index in left]
 
         async def one(index: int) -> None:
             own = names | {"item": items[index], "index": index}
@@ -189,11 +213,11 @@ class _Walk:
         else:
             input = names["input" if index is None else "item"]
         told = isinstance(node.input, str) and "feedback" in templates.names_in(node.input)
-        if node.agent and node.id in self._sent_back and not told:
+        if (node.agent or node.question) and node.id in self._sent_back and not told:
             earlier, feedback = self._sent_back[node.id]
             if index is not None:
                 earlier = earlier[index] if index < len(earlier or ()) else None
-            input = SENT_BACK.format(as_text(input), as_text(earlier), feedback)
+            input = SENT_BACK.format(as_text(input), as_text(earlier), feedback).lstrip()
         errand = errand_for(node, input, templates.rendered(question, names, f"the question of {node.id}"))
         errand = errand._replace(files=self._files if node.agent and not self._shape.incoming[node.id] else ())
         if not (errand.prompt.strip() or errand.files):
@@ -205,6 +229,15 @@ class _Walk:
     ) -> Result:
         """One node or item, with its retries. A child that was abandoned in a crash does not count as one."""
         errand, failures = self._errand(node, names, index), 0
+        tree = None if node.question or (node.gate and node.gate.person) else tree
+        notice = f"The input of {node.id} holds {MARK} in place of a secret."
+        if (
+            node.command
+            and self._ctx.agent.redacts
+            and MARK in as_text(names["input"])
+            and notice not in self._ctx.transcript.noticed
+        ):
+            await self._ctx.emit(Notice(notice))
         label = node.id if index is None else f"{node.id}[{index}]"
         for attempt in count(1):
             result = await self._child(f"{label}:{self._rounds[node.id]}:{attempt}", errand, tree, base)
@@ -219,7 +252,8 @@ class _Walk:
         if result.status == "max_budget":
             raise OverBudget
         if result.status != "success":
-            raise GraphError(f"The node {label} failed: {result.error.message if result.error else result.status}")
+            why = result.error.message if result.error else f"{result.status}. {result.text[:1000]}".strip()
+            raise GraphError(f"The node {label} failed: {why}")
         if tree and not node.gate and (node.id, self._rounds[node.id], "done") not in self._ctx.transcript.run.nodes:
             await self.worktrees.commit(tree, f"{label}: {' '.join(result.text.split())[:60]}".replace("\0", ""))
         return result
@@ -241,6 +275,12 @@ class _Walk:
             self._parked[key] = answers
             raise Waiting
         return result
+
+
+def _uses_worktrees(reference: str, saved: Mapping[str, AgentSpec]) -> bool:
+    graph = saved[reference].graph
+    below = {node.agent for node in graph.nodes if node.agent} if graph else ()
+    return bool(graph and any(node.worktree for node in graph.nodes)) or any(_uses_worktrees(r, saved) for r in below)
 
 
 def _value(result: Result) -> Any:

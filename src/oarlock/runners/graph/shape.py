@@ -83,14 +83,15 @@ class Shape:
 
     def _check_templates(self, node: Node, field: str) -> None:
         names, earlier = ["input", "inputs", "run", "nodes"], self.before[node.id]
+        direct = [edge.from_ for edge in self.incoming[node.id]]
         names += ["feedback"] * (node.id in self.producers.values())
         if node.map is not None:
-            templates.check(node.map, f"{field}.map", names, earlier, expression=True)
+            templates.check(node.map, f"{field}.map", names, earlier, direct, expression=True)
             names += ["item", "index"]
         sources = {"input": node.input, "question": node.question, "gate.person": node.gate and node.gate.person}
         for name, value in sources.items():
             for text in templates.texts_in(value):
-                templates.check(text, f"{field}.{name}", names, earlier, expression=False)
+                templates.check(text, f"{field}.{name}", names, earlier, direct, expression=False)
 
 
 def _check_node(node: Node, field: str) -> None:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from oarlock.permissions.decisions import Deny
 from oarlock.protocol.codec import well_formed
 from oarlock.protocol.content import ToolCallBlock, ToolResultBlock
 from oarlock.protocol.errors import GraphError
@@ -16,12 +18,13 @@ from oarlock.protocol.ids import new_id
 from oarlock.protocol.requests import Question
 from oarlock.protocol.spec import AgentSpec, Permissions
 from oarlock.runners.contract import Capabilities, Emit, Errand, RunContext, TurnResult
+from oarlock.runners.gate import denial_text
 from oarlock.runners.graph import gates
 from oarlock.runners.graph.templates import MAX_CHARS, as_text
 from oarlock.runners.native.calls import settle_calls
 from oarlock.runners.native.invocation import clipped
 from oarlock.runners.questions import request_to_ask
-from oarlock.tools.builtin.bash import Bash, BashArguments, Output, run_bash
+from oarlock.tools.builtin.bash import HEAD_CHARS, Bash, BashArguments, Output, run_bash
 from oarlock.tools.contract import ToolContext, ToolReply
 from oarlock.tools.threads import Stop
 
@@ -29,6 +32,7 @@ COMMAND_SECONDS = 600.0
 #: Of a failing command's output, for the producer and for errors.
 FEEDBACK_CHARS = 20_000
 
+State = Mapping[str, Any]
 _CAN = Capabilities(
     options=("tools", "env", "sandbox", "memory"),
     permissions=True,
@@ -52,7 +56,7 @@ def errand_for(node: Node, input: Any, question: str) -> Errand:
         return Errand(spec, command, node.id, code={"runner": runner, "tools": (shell,)})
     if node.tool:
         mcp = ("mcp_servers",) if node.tool.startswith("mcp__") else ()
-        runner = _calling(node.tool, input or {}, _of_tool, options=(*_CAN.options, *mcp))
+        runner = _calling(node.tool, input or {}, _of_server if mcp else _of_tool, options=(*_CAN.options, *mcp))
         return Errand(AgentSpec(tools=(node.tool,)), f"{node.tool} {text}", node.id, code={"runner": runner})
     asked = Question(
         question, node.options, node.multiple, text, node.timeout, node.default, "approval" if gate else "question"
@@ -67,7 +71,7 @@ class _Command(Bash):
         self._input, self._seconds, self.idempotent = input, seconds, idempotent
 
     def work(self, args: BashArguments, ctx: ToolContext, stop: Stop) -> ToolReply:
-        output = Output(ctx.write)
+        output = Output(ctx.write, head=HEAD_CHARS if self.idempotent else MAX_CHARS)
         with tempfile.TemporaryFile() as stdin:
             stdin.write(self._input.encode())
             stdin.seek(0)
@@ -79,38 +83,45 @@ class _Command(Bash):
         )
 
 
-def _calling(name: str, input: dict[str, Any], read: Callable[[ToolResultBlock, bool], TurnResult], **can: Any) -> Any:
+def _calling(name: str, input: dict[str, Any], read: Callable[[ToolResultBlock, State], TurnResult], **can: Any) -> Any:
     async def step(ctx: RunContext, emit: Emit) -> TurnResult:
         log = ctx.transcript
-        ctx.agent = dataclasses.replace(ctx.agent, max_result_chars=MAX_CHARS)
+        ctx.agent = dataclasses.replace(ctx.agent, whole_results=True)
         if not log.call_ids:
             await emit(AssistantMessage((ToolCallBlock(new_id("call"), name, input),), "tool_use", cost_usd=0.0))
         if log.calls and not await settle_calls(ctx, emit, {}):
             return TurnResult("waiting")
         (result,) = (block for message in log.messages for block in message.content if block.type == "tool_result")
-        return read(result, "ran" in log.tool_state)
+        if result.is_error and result.text.startswith(denial_text(Deny())) and "ran" not in log.tool_state:
+            return TurnResult("refused", result.text)
+        return read(result, log.tool_state)
 
     vars(step)["capabilities"] = msgspec.structs.replace(_CAN, **can)
     return step
 
 
-def _of_command(result: ToolResultBlock, ran: bool) -> TurnResult:
+def _of_command(result: ToolResultBlock, state: State) -> TurnResult:
     if result.is_error:
         raise GraphError(clipped(result.text, FEEDBACK_CHARS))
     return TurnResult(text=result.text)
 
 
-def _of_tool(result: ToolResultBlock, ran: bool) -> TurnResult:
-    turn = _of_command(result, ran)
-    try:
-        return msgspec.structs.replace(turn, output=msgspec.json.decode(result.text, type=dict | list))
-    except (ValueError, RecursionError):
-        return turn
+def _of_tool(result: ToolResultBlock, state: State, kind: Any = None) -> TurnResult:
+    turn = _of_command(result, state)
+    with suppress(ValueError, RecursionError):
+        if kind or "is_json" in state:
+            return msgspec.structs.replace(turn, output=msgspec.json.decode(result.text, type=kind or Any))
+    return turn
 
 
-def _of_check(result: ToolResultBlock, ran: bool) -> TurnResult:
-    """A command that was denied has said nothing about the work."""
-    return _ruled(not result.is_error, result.text) if ran else _of_command(result, ran)
+def _of_server(result: ToolResultBlock, state: State) -> TurnResult:
+    """MCP gives data as text."""
+    return _of_tool(result, state, dict | list)
+
+
+def _of_check(result: ToolResultBlock, state: State) -> TurnResult:
+    """A command that could not start has said nothing about the work."""
+    return _ruled(not result.is_error, result.text) if "ran" in state else _of_command(result, state)
 
 
 def _ruled(passed: bool, feedback: str) -> TurnResult:

@@ -21,15 +21,18 @@ MAX_CHARS = 10_000_000
 RUN_FIELDS = ("input", "id")
 NODE_FIELDS = ("output", "status", "feedback", "branch")
 
-_ONE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\{\{|\}\}).)*)\}\}\s*", re.S)
+_ONE_EXPRESSION = re.compile(r"\s*\{\{[-+]?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.S)
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else encode(_plain(value)).decode()
+    plain = value if isinstance(value, str) else _plain(value)
+    return plain if isinstance(plain, str) else "" if plain is None else encode(plain).decode()
 
 
 def _plain(value: Any) -> Any:
     def other(item: Any) -> Any:
+        if type(item) is Undefined:  # Of an `if` with no `else`.
+            return ""
         if isinstance(item, Undefined | Iterator | range | Collection) and not isinstance(item, str):
             return list(item)  # An undefined name raises here.
         if isinstance(item, str):
@@ -63,7 +66,7 @@ _JINJA = _Environment(undefined=StrictUndefined, finalize=as_text, keep_trailing
 del _JINJA.filters["random"], _JINJA.globals["lipsum"]
 _JINJA.filters["fromjson"] = lambda text: msgspec.json.decode(str(text)) if isinstance(text, str | Undefined) else text
 _JINJA.filters["lines"] = lambda text: [line for line in as_text(text).splitlines() if line.strip()]
-_JINJA.filters["tojson"] = lambda value: encode(_plain(value)).decode()
+_JINJA.filters["tojson"] = lambda value, indent=-1: msgspec.json.format(encode(_plain(value)), indent=indent).decode()
 
 _template = lru_cache(maxsize=1024)(_JINJA.from_string)
 
@@ -119,14 +122,22 @@ def names_in(source: str) -> set[str]:
     return meta.find_undeclared_variables(_JINJA.parse(source))
 
 
-def check(source: str, field: str, names: Collection[str], earlier: Collection[str], *, expression: bool) -> None:
-    """Raises SpecError. `earlier` has the nodes that `nodes` holds at that point."""
+def check(
+    source: str,
+    field: str,
+    names: Collection[str],
+    earlier: Collection[str],
+    direct: Collection[str] = (),
+    *,
+    expression: bool,
+) -> None:
+    """Raises SpecError. `earlier` has the nodes that `nodes` holds at that point, and `direct` those in `inputs`."""
     if len(source) > MAX_SOURCE_CHARS:
         raise SpecError(f"It is longer than {MAX_SOURCE_CHARS:,} characters.", field)
     try:
         _expression(source) if expression else _template(source)
         tree = _JINJA.parse(source if not expression or _ONE_EXPRESSION.fullmatch(source) else f"{{{{ {source} }}}}")
-        problem = next(_problems(tree, names, earlier), None)
+        problem = next(_problems(tree, names, earlier, direct), None)
     except TemplateSyntaxError as error:
         wrong = re.match(r"No (filter|test) named '(\w+)'", error.message or "")
         advice = suggestion(wrong[2], _JINJA.filters if wrong[1] == "filter" else _JINJA.tests) if wrong else ""
@@ -140,7 +151,9 @@ def check(source: str, field: str, names: Collection[str], earlier: Collection[s
         raise SpecError(problem, field)
 
 
-def _problems(tree: nodes.Template, names: Collection[str], earlier: Collection[str]) -> Iterator[str]:
+def _problems(
+    tree: nodes.Template, names: Collection[str], earlier: Collection[str], direct: Collection[str]
+) -> Iterator[str]:
     if any(tree.find(kind) for kind in (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport)):
         yield "A template cannot load another."
     for name in sorted(meta.find_undeclared_variables(tree) - {*names, *_JINJA.globals}):
@@ -158,6 +171,8 @@ def _problems(tree: nodes.Template, names: Collection[str], earlier: Collection[
                 dashed = next((id for id in earlier if id.startswith(f"{name}-")), None)
                 advice = f"Write nodes[{dashed!r}]." if dashed else suggestion(name, earlier)
                 yield f"No node {name!r} comes before this point. {advice}"
+            case ["inputs", name] if name in earlier and name not in direct:
+                yield f"No edge leads here from {name}. Write nodes.{name}.output."
             case ["nodes", node, name] if node in earlier and name not in NODE_FIELDS:
                 yield f"A node has no {name!r}. {suggestion(name, NODE_FIELDS)}"
 

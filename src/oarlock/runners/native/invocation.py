@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from oarlock.permissions.policy import Call
 from oarlock.protocol.access import Access
-from oarlock.protocol.blanking import blanked, blanked_traceback
+from oarlock.protocol.blanking import MARK, blanked, blanked_at_cuts, blanked_traceback
 from oarlock.protocol.codec import encode, well_formed
 from oarlock.protocol.content import FileChange, ToolCallBlock
 from oarlock.protocol.errors import ToolError
@@ -32,6 +32,7 @@ from oarlock.tools.contract import Attachment, Parked, Tool, ToolContext, ToolRe
 from oarlock.tools.metadata import resolve_tool_meta
 
 MAX_KEPT_CHARS = 20_000_000
+MAX_WHOLE_CHARS = 10_000_000
 MAX_STREAMED_CHARS = 200_000
 #: However small the model's window, a result of this size goes whole.
 SHORT_RESULT_CHARS = 2000
@@ -82,13 +83,19 @@ class Invocation:
         )
 
     def access(self, input: dict[str, Any]) -> Access:
+        agent = self._ctx.agent
+        # A call is made from the log, and a model may copy what it has read: the mark would replace the real value.
+        if agent.redacts and not self.tool.read_only and MARK in blanked(encode(input).decode(), agent.secrets):
+            raise ToolError(
+                f"The call was not made: it holds a stored secret, or {MARK} in its place. Leave that part out."
+            )
         with self._as_tool_error():
             return self.tool.access(to_builtins(input), self._context)
 
     async def preview(self, verdict: Verdict) -> ToolReply:
         try:
             with self._as_tool_error():
-                return await self.tool.preview(to_builtins(verdict.input), self._context)
+                return self._blanked(await self.tool.preview(to_builtins(verdict.input), self._context))
         except ToolError:
             # Why an edit would fail says something about the file, which may be none of the model's business.
             if verdict.grant and not self._ctx.agent.policy.outside(verdict.access):
@@ -131,13 +138,24 @@ class Invocation:
                 reply = replace(
                     reply, text=f"The call ran, but its result is withheld. {refusal}", files=(), is_error=True
                 )
-        text, state = await self._bounded(reply.text) if len(reply.text) > SHORT_RESULT_CHARS else (reply.text, {})
+        reply = self._blanked(reply)
+        if ctx.agent.whole_results and len(reply.text) > MAX_WHOLE_CHARS:
+            reply = replace(reply, text=f"Its result is longer than {MAX_WHOLE_CHARS:,} characters.", is_error=True)
+        text, state = reply.text, dict[str, Any]({"is_json": True} if ctx.agent.whole_results and reply.is_json else {})
+        if len(text) > SHORT_RESULT_CHARS and not ctx.agent.whole_results:
+            text, state = await self._bounded(text)
         change = None
         if file := reply.replaced:
             change = FileChange(file.path, None if file.before is None else self._kept(file.before), file.after)
         text, files = "\n\n".join([text, *additions]), tuple(map(ctx.keep, reply.files))
         result = ToolResult(call.id, call.name, text, reply.is_error, files, reply.diff, change, reply.state | state)
         return [reply.spent, result] if reply.spent else [result]
+
+    def _blanked(self, reply: ToolReply) -> ToolReply:
+        secrets = self._ctx.agent.secrets
+        return replace(
+            reply, text=blanked_at_cuts(reply.text, secrets), diff=reply.diff and blanked_at_cuts(reply.diff, secrets)
+        )
 
     def _kept(self, old: bytes) -> str:
         """A file that holds a key is not copied into the store, and so cannot be rewound."""
@@ -149,10 +167,9 @@ class Invocation:
         ctx, agent = self._ctx, self._ctx.agent
         # As many characters as the window has tokens come to about a quarter of it.
         window = await context_window(ctx, agent.model) or MAX_KEPT_CHARS
-        most = agent.max_result_chars or self.tool.max_result_chars
-        if len(text) <= (limit := min(most, max(window, SHORT_RESULT_CHARS))):
+        if len(text) <= (limit := min(self.tool.max_result_chars, max(window, SHORT_RESULT_CHARS))):
             return text, {}
-        text = well_formed(clipped(blanked(text, agent.secrets), MAX_KEPT_CHARS))
+        text = well_formed(clipped(text, MAX_KEPT_CHARS))
         if len(text) <= limit or ("ReadOutput" not in agent.tools and "ReadOutput" not in agent.spare_tools):
             return clipped(text, limit), {}
         return shortened(text, limit, ctx.keep(Attachment("output", "text/plain", text.encode())).blob)

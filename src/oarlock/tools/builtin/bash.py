@@ -142,8 +142,8 @@ def run_bash(
 class Output:
     """Streams the start of a command's output, and keeps its head and tail."""
 
-    def __init__(self, write: Callable[[str], None]) -> None:
-        self._write = write
+    def __init__(self, write: Callable[[str], None], head: int = HEAD_CHARS) -> None:
+        self._write, self._head_chars = write, head
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head, self._tail = io.StringIO(), io.StringIO()
         self._size = 0
@@ -153,7 +153,7 @@ class Output:
         if text and (room := STREAM_CHARS - self._size) >= 0:
             self._write(text if len(text) <= room else text[:room] + "\n[Further output is not streamed.]\n")
         self._size += len(text)
-        room = HEAD_CHARS - self._head.tell()
+        room = self._head_chars - self._head.tell()
         self._head.write(text[:room])
         self._tail.write(text[room:])
         if self._tail.tell() > 2 * TAIL_CHARS:
