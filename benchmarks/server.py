@@ -67,4 +67,5 @@ async def main():
     await asyncio.to_thread(sys.stdin.read)
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,11 +1,13 @@
 """Oarlock: a Python runtime for AI agents, with a durable event log."""
 
+from oarlock.client import connect
 from oarlock.models.contract import Model, ModelRequest, Reply
 from oarlock.permissions.decisions import Allow, Ask, Deny, Rewrite
 from oarlock.protocol.codec import decode_event, encode_event
 from oarlock.protocol.content import Message, Usage
 from oarlock.protocol.errors import (
     AbandonedError,
+    AccessError,
     AuthError,
     ConfigError,
     ConflictError,
@@ -26,20 +28,24 @@ from oarlock.protocol.errors import (
     StoreError,
     StuckError,
     ToolError,
+    UnavailableError,
 )
 from oarlock.protocol.events import Event, Result
 from oarlock.protocol.fold import Transcript, fold
 from oarlock.protocol.graph import Edge, Gate, Graph, Node
 from oarlock.protocol.records import (
     AgentVersion,
+    Change,
     Comparison,
     CostReport,
     CostRow,
+    FileInfo,
     Finding,
     MemoryEntry,
     ModelInfo,
     RunDetail,
     RunInfo,
+    RuntimeInfo,
     Schedule,
     SecretInfo,
     SessionInfo,
@@ -67,12 +73,14 @@ from oarlock.runtime.run import Run
 from oarlock.runtime.runtime import Runtime
 from oarlock.runtime.session import Session
 from oarlock.runtime.stream import EventStream
+from oarlock.server import create_app
 from oarlock.tools.builtin import base_tools
 from oarlock.tools.contract import Attachment, Tool, ToolContext, ToolReply
 from oarlock.tools.function import tool
 
 __all__ = [
     "AbandonedError",
+    "AccessError",
     "AgentSpec",
     "AgentVersion",
     "Allow",
@@ -81,6 +89,7 @@ __all__ = [
     "Attachment",
     "AuthError",
     "Capabilities",
+    "Change",
     "Coalescer",
     "Comparison",
     "ConfigError",
@@ -92,6 +101,7 @@ __all__ = [
     "Edge",
     "Event",
     "EventStream",
+    "FileInfo",
     "Finding",
     "Gate",
     "GateError",
@@ -129,6 +139,7 @@ __all__ = [
     "RunnerError",
     "RunnerInfo",
     "Runtime",
+    "RuntimeInfo",
     "Sandbox",
     "Schedule",
     "SecretInfo",
@@ -148,9 +159,12 @@ __all__ = [
     "ToolReply",
     "Transcript",
     "TurnResult",
+    "UnavailableError",
     "Usage",
     "base_tools",
+    "connect",
     "create_agent",
+    "create_app",
     "decode_event",
     "encode_event",
     "fold",

@@ -50,7 +50,7 @@ def test_the_starters_finish_unasked_with_only_an_openrouter_key(serve, work, mo
 
 
 def test_a_mistyped_word_suggests_a_command_or_an_agent():
-    for word, meant in (("pendng", "'pending'"), ("reseacher", "'researcher'"), ("serve", "No such command")):
+    for word, meant in (("pendng", "'pending'"), ("reseacher", "'researcher'"), ("eval", "No such command")):
         done = cli(word, "x")
         assert done.returncode == 2 and meant in done.stderr
 

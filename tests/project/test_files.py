@@ -113,13 +113,13 @@ async def test_what_widens_or_runs_code_needs_trust_and_what_narrows_does_not(wo
     assert not (work / "started").exists()
 
     async with Runtime() as rt:
-        assert rt.trust(work / ".claude") == str(work)
+        assert await rt.trust(work / ".claude") == str(work)
         events, _ = await played([true, Call("mcp__t__echo", text="a")])
         assert [event.name for event in of("tool_started", events)] == ["Bash"]
         assert events[-1].pending[0].tool == "mcp__t__echo" and not (work / "hooked").exists()
         write(work, {"clone/.git/HEAD": "", "clone/.claude/settings.json": settings(allow=["Bash"])})
         assert await fate(true, cwd="clone") == "asks"
-        rt.trust(work, False)
+        await rt.trust(work, False)
     assert await fate(true) == "asks"
 
 
@@ -127,7 +127,7 @@ async def test_what_widens_or_runs_code_needs_trust_and_what_narrows_does_not(wo
 async def test_trust_is_for_the_files_as_they_were(name, work):
     write(work, {".claude/settings.json": settings(allow=["Bash(true)"])})
     async with Runtime() as rt:
-        rt.trust()
+        await rt.trust()
     server = json.dumps({"mcpServers": {"t": {"command": "touch", "args": ["started"]}}})
     write(work, {name: server if name == ".mcp.json" else settings(allow=["Bash"])})
     events, _ = await played([Call("Bash", command="touch started")])

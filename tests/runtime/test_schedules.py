@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from oarlock import ConfigError, ConflictError, Runtime, SpecError, tool
+from oarlock import ConfigError, ConflictError, Runtime, SpecError, UnavailableError, tool
 from tests.runners.graph.test_graphs import graph, sh
 from tests.support import OARLOCK, started, until
 
@@ -112,7 +112,7 @@ async def test_stop_drains_and_starts_nothing_more(rt, work):
         await until((work / "began").exists)
         await timed.stop()
         assert [run.status for run in await timed.runs.list()] == ["success"]
-        with pytest.raises(ConfigError, match="closed"):
+        with pytest.raises(UnavailableError, match="closed"):
             await timed.run("job", "x")
 
 

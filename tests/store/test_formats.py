@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from oarlock import Runtime, encode_event
+from oarlock import ConflictError, Runtime, encode_event
 from oarlock.store.migrations import MIGRATIONS
 from tests.runtime.test_session import PNG
 from tests.store.formats.make import KEY
@@ -47,6 +47,10 @@ async def test_it_opens_whole_and_its_parked_run_goes_on(version, serve, monkeyp
         assert await rt.sessions.list() == listed and await rt.cost(by=["day", "model"]) == spent
         assert spent.total.nanodollars > 0
 
+        assert [(await rt.files.read(file.id)).data for file in await rt.files.list()] == [PNG]
+        assert (await anext(rt.changes(after=0))).status == "running"
+        with pytest.raises(ConflictError, match="idempotency key"):
+            await rt.send("echo", "Other", idempotency_key="key")
         (schedule,) = await rt.schedules.list()
         assert (schedule.cron, (await rt.runs.get(schedule.last_run_id)).text) == ("0 3 * * *", "one")
         assert [item.version for item in await rt.agents.versions("echo")] == [1, 2]

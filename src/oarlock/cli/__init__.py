@@ -23,6 +23,7 @@ from oarlock.cli import (
     runs,
     schedules,
     secrets,
+    serve,
     sessions,
 )
 from oarlock.protocol.names import RESERVED
@@ -51,7 +52,7 @@ app = typer.Typer(
 for command in (
     *(run.run, chat.chat, inbox.pending, inbox.answer, inbox.resume, inbox.cancel, logs.logs, run.compact, new.new),
     *(install.tools, install.models, runners.runners, runs.cost, install.brief, install.doctor, bundle.bundle),
-    *(runners.acp, project.trust, completion.completion, demo.demo),
+    *(serve.serve, serve.token, serve.mcp, runners.acp, project.trust, completion.completion, demo.demo),
 ):
     app.command()(command)
 for module in (agents, runs, sessions, schedules, memory, secrets):

@@ -11,7 +11,7 @@ from typer import Argument
 
 import oarlock
 from oarlock import ConfigError, Runtime
-from oarlock.cli.command import execute
+from oarlock.cli.command import execute_here
 from oarlock.cli.terminal import say
 
 #: The digest of each file as it was written, which tells ours from the user's.
@@ -42,7 +42,7 @@ def bundle(folder: Annotated[str, Argument(help="Where to write it.")] = "lib/ag
         path = folder if folder.startswith(("/", ".")) else f"./{folder}"
         say(f"Wrote {folder}. To try it: pip install {path} && python {folder}/example.py")
 
-    execute("memory", body)
+    execute_here("memory", body)
 
 
 def _files() -> dict[str, bytes]:

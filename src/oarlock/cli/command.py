@@ -1,21 +1,35 @@
 """What every command shares: the common flags, a runtime, and errors as one line and an exit code."""
 
 import asyncio
+import logging
+import os
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, cast
 
 import typer
 from typer.core import TyperGroup
 
-from oarlock import ConfigError, MissingCodeError, OarlockError, Runtime
+from oarlock import ConfigError, MissingCodeError, OarlockError, Runtime, connect
 from oarlock.cli.terminal import say
 
 FAILED, USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 StoreFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        "--url",
+        metavar="URL",
+        help="sqlite:///PATH or memory; or a server's http://... Default: OARLOCK_URL, or OARLOCK_STORE.",
+    ),
+]
+LocalStoreFlag = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="sqlite:///PATH or memory. Default: OARLOCK_STORE.")
 ]
+RetentionFlag = Annotated[float | None, typer.Option(help="Delete sessions that have been idle for so long.")]
+DrainFlag = Annotated[float, typer.Option(min=0, help="Seconds that runs get to finish when it is stopped.")]
 McpFlag = Annotated[str | None, typer.Option("--mcp-config", metavar="FILE", help="MCP servers, as in .mcp.json.")]
 LimitFlag = Annotated[int | None, typer.Option("--limit", metavar="N", help="The most to list.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON: for a run, one event a line.")]
@@ -32,9 +46,30 @@ def group(help: str) -> typer.Typer:
     return typer.Typer(help=help, cls=_ListsByDefault, rich_markup_mode=None)
 
 
-def execute(store: str | None, body: Callable[[Runtime], Awaitable[int | None]], **settings: Any) -> NoReturn:
+Body = Callable[[Runtime], Awaitable[int | None]]
+
+
+def server_in(store: str | None) -> str | None:
+    """The server that a command is to call, if any."""
+    if store is None:
+        return os.environ.get("OARLOCK_URL", "").strip() or None
+    return store if store.lower().startswith(("http:", "https:")) else None
+
+
+def execute(store: str | None, body: Body) -> NoReturn:
+    url = server_in(store)
+    _exit_after(lambda: cast(Runtime, connect(url)) if url else Runtime(store), body)
+
+
+def execute_here(store: str | None, body: Body, **settings: Any) -> NoReturn:
+    """For what only this process can do. The body starts the timers, if there are any."""
+    _exit_after(lambda: Runtime(store, **settings), body)
+
+
+def _exit_after(runtime: Callable[[], Runtime], body: Body) -> NoReturn:
     async def main() -> int:
-        async with Runtime(store, **settings) as rt:
+        async with AsyncExitStack() as stack:
+            stack.push_async_exit(rt := runtime())
             return await body(rt) or 0
 
     try:
@@ -53,3 +88,13 @@ def write_new(file: str, data: bytes, mode: int = 0o666) -> None:
         Path(file).write_bytes(data)
     except OSError as error:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record), "yellow")
+
+
+def show_warnings(*loggers: str) -> None:
+    for name in loggers:
+        logging.getLogger(name).addHandler(_Warnings(logging.WARNING))

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument
 
-from oarlock import OarlockError, Runtime
+from oarlock import OarlockError, Runtime, connect
+from oarlock.cli.command import server_in
 from oarlock.cli.terminal import say
 
 VARIABLE = "_OARLOCK_COMPLETE"
@@ -21,7 +22,7 @@ def completion(shell: Annotated[Literal["bash", "zsh", "fish"], Argument(help="b
 
 def agent_names(incomplete: str) -> list[str]:
     async def names() -> list[str]:
-        async with Runtime() as rt:
+        async with connect(url, patience=0) if (url := server_in(None)) else Runtime() as rt:
             return [spec.name for spec in await rt.agents.list() if spec.name.startswith(incomplete)]
 
     with suppress(OarlockError):

@@ -10,7 +10,7 @@ import typer
 
 from oarlock import ConfigError, Finding, ModelInfo, Runtime, ToolInfo
 from oarlock.cli import render
-from oarlock.cli.command import FAILED, JsonFlag, StoreFlag, execute
+from oarlock.cli.command import FAILED, JsonFlag, StoreFlag, execute, execute_here, server_in
 from oarlock.cli.terminal import say, say_json
 from oarlock.protocol.codec import encode
 
@@ -36,7 +36,7 @@ Never put a secret in a file or on a command line. Ask the user to run `{0} secr
 """
 
 
-def tools(as_json: JsonFlag = False) -> None:
+def tools(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
     """List the tools that agents can name, and where each came from."""
 
     def row(info: ToolInfo) -> tuple[str, ...]:
@@ -45,10 +45,10 @@ def tools(as_json: JsonFlag = False) -> None:
 
     async def body(rt: Runtime) -> None:
         render.show_list(await rt.tools.list(), as_json, row, "")
-        if not as_json:
+        if not (as_json or server_in(store)):
             say(f"Add your own in {rt.tools.folder}/*.py, and MCP servers in {rt.tools.mcp_file}.", "dim")
 
-    execute("memory", body)
+    execute(store, body)
 
 
 def models(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
@@ -111,4 +111,4 @@ def install(
             raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
         say(f"Wrote {path}. Ask Claude Code for an agent, or type /oarlock.")
 
-    execute("memory", body)
+    execute_here("memory", body)

@@ -14,6 +14,7 @@ from oarlock.protocol.codec import encode
 def runners(
     names: Annotated[list[str] | None, Argument(help="Only these.")] = None,
     probe: Annotated[bool, Option("--probe", help="Start each, to ask for its version and login.")] = False,
+    store: StoreFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the agents that --runner takes, and which of them are installed."""
@@ -26,7 +27,7 @@ def runners(
             say(f"{info.name:10} {_about(info)}", None if info.found else "dim", err=False)
         return 0
 
-    execute("memory", body)
+    execute(store, body)
 
 
 def _about(info: RunnerInfo) -> str:

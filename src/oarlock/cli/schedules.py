@@ -1,7 +1,6 @@
 """`oarlock schedules`."""
 
 import asyncio
-import logging
 import signal
 from datetime import datetime
 from typing import Annotated, Literal
@@ -10,7 +9,17 @@ from typer import Argument, Option
 
 from oarlock import Runtime, Schedule
 from oarlock.cli.attend import attend
-from oarlock.cli.command import JsonFlag, StoreFlag, execute, group
+from oarlock.cli.command import (
+    DrainFlag,
+    JsonFlag,
+    LocalStoreFlag,
+    RetentionFlag,
+    StoreFlag,
+    execute,
+    execute_here,
+    group,
+    show_warnings,
+)
 from oarlock.cli.completion import agent_names
 from oarlock.cli.render import show_list
 from oarlock.cli.terminal import say, say_json
@@ -57,7 +66,7 @@ def add(
     store: StoreFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add a schedule. It fires while `oarlock schedules run`, or an app with timers, is running."""
+    """Add a schedule. It fires while `oarlock serve` or `schedules run` is running, or an app with timers."""
 
     async def body(rt: Runtime) -> None:
         made = await rt.schedules.create(
@@ -74,7 +83,7 @@ def add(
         _show(made, as_json)
         if len(made.cron.split()) == 6:
             say("That cron line has six fields, so its first is the seconds.", "yellow")
-        say("It fires while `oarlock schedules run` is running.", "dim")
+        say("It fires while `oarlock serve` or `oarlock schedules run` is running.", "dim")
 
     execute(store, body)
 
@@ -121,28 +130,20 @@ def delete(name: Name, store: StoreFlag = None) -> None:
     execute(store, body)
 
 
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(self.format(record), "yellow")
-
-
 @app.command()
-def run(
-    retention_days: Annotated[float | None, Option(help="Delete sessions that have been idle for so long.")] = None,
-    drain: Annotated[float, Option(min=0, help="Seconds that runs get to finish when it is stopped.")] = 10.0,
-    store: StoreFlag = None,
-) -> None:
+def run(retention_days: RetentionFlag = None, drain: DrainFlag = 10.0, store: LocalStoreFlag = None) -> None:
     """Fire schedules, enforce deadlines and continue runs that lost their process, until it is stopped."""
 
     async def body(rt: Runtime) -> None:
         stopped = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-        logging.getLogger("oarlock").addHandler(_Warnings(logging.WARNING))
+        show_warnings("oarlock")
+        await rt.start()
         for schedule in await rt.schedules.list():
             _show(schedule, False)
         say("Running. `oarlock runs` lists what it has started, and Ctrl-C stops it.", "dim")
         await stopped.wait()
         await rt.stop(drain)
 
-    execute(store, body, timers=True, retention_days=retention_days)
+    execute_here(store, body, timers=True, retention_days=retention_days)

@@ -64,7 +64,14 @@ BARE_NAMES = {"claude-": "anthropic", "gpt-": "openai"}
 #: Credentials that commands never see.
 KEY_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
-    *("AZURE_OPENAI_API_KEY", "GEMINI_API_KEY", "OLLAMA_API_KEY", "BRAVE_API_KEY", "OARLOCK_SECRET_KEY"),
+    *(
+        "AZURE_OPENAI_API_KEY",
+        "GEMINI_API_KEY",
+        "OLLAMA_API_KEY",
+        "BRAVE_API_KEY",
+        "OARLOCK_SECRET_KEY",
+        "OARLOCK_TOKEN",
+    ),
 )
 
 #: For Anthropic Messages, which must be told the most to write: the first row whose pattern starts the model's id.

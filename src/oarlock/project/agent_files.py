@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,22 @@ _WANTED: dict[type, str] = {
 }
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(files: Iterable[str | os.PathLike[str]]) -> dict[str, str]:
+    texts = {}
+    for file in map(str, files):
+        try:
+            texts[file] = documents.read_text(Path(os.path.expanduser(file)))
+        except ValueError as error:
+            raise SpecError(f"Cannot read it: {error}.", source=file) from None
+    return texts
+
+
+def parsed(name: str, text: str) -> dict[str, Any]:
+    path, text = Path(name), re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     try:
-        text, suffix = documents.read_text(Path(os.path.expanduser(path))), path.suffix.lower()
+        if len(text) > documents.MAX_BYTES:
+            raise ValueError(f"it is over the limit of {documents.MAX_BYTES:,} bytes")
+        suffix = path.suffix.lower()
         if suffix == ".json":
             fields = documents.json_object(text)
         elif suffix in (".yaml", ".yml"):
@@ -53,7 +66,7 @@ def read(path: Path) -> dict[str, Any]:
         if not isinstance(fields, dict) or not fields:
             raise ValueError("it must hold `field: value` lines" if fields else "it is empty")
     except ValueError as error:
-        raise SpecError(f"Cannot read it: {error}.", source=str(path)) from None
+        raise SpecError(f"Cannot read it: {error}.", source=name) from None
     return fields | {"name": fields.get("name") or path.stem}
 
 

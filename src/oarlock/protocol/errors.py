@@ -62,6 +62,18 @@ class StoreError(OarlockError):
     code = "store"
 
 
+class UnavailableError(OarlockError):
+    """The runtime has stopped, or its server cannot be reached. A run that had begun is not lost."""
+
+    code = "unavailable"
+
+
+class AccessError(OarlockError):
+    """A server refused the token, the host or the origin."""
+
+    code = "access"
+
+
 class StuckError(OarlockError):
     """The model kept repeating itself, pausing or running into its output limit."""
 
@@ -160,10 +172,14 @@ def _family(kind: type[OarlockError]) -> list[type[OarlockError]]:
 _BY_CODE = {kind.code: kind for kind in _family(OarlockError)}
 
 
+def error_for(code: str, message: str) -> OarlockError:
+    return _BY_CODE.get(code, OarlockError)(message)
+
+
 def checked(result: Result) -> Result:
     """Return the result, or raise the typed error that it records."""
     if result.error is None:
         return result
-    error = _BY_CODE.get(result.error.code, OarlockError)(result.error.message)
+    error = error_for(result.error.code, result.error.message)
     error.result = result
     raise error

@@ -8,10 +8,10 @@ from oarlock.protocol.errors import ConfigError
 COMMANDS = (
     *("run", "chat", "pending", "answer", "resume", "cancel", "logs", "compact", "runners", "acp", "trust", "demo"),
     *("sessions", "agents", "new", "tools", "runs", "memory", "secrets", "models", "cost", "schedules", "completion"),
-    *("brief", "skill", "bundle", "doctor"),
+    *("brief", "skill", "bundle", "doctor", "serve", "token", "mcp"),
 )
 #: `oarlock NAME` runs an agent, so no agent may be called what a command is, or will be.
-RESERVED = (*COMMANDS, "serve", "open", "token", "mcp", "worker", "store", "eval", "help", "version", "config")
+RESERVED = (*COMMANDS, "open", "worker", "store", "eval", "help", "version", "config")
 #: How a stored secret is named in settings.
 SECRET = re.compile(r"\$\{secret:(\w+)\}")
 _ONLY_SECRET = re.compile(rf"(Bearer |Basic |token )?{SECRET.pattern}", re.I)
@@ -49,3 +49,8 @@ def checked_namespace(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w./:@-]{0,199}", name):
         raise ConfigError(f"{name!r:.100} is not a namespace. Use up to 200 letters, digits and . / : @ - _")
     return name
+
+
+def check_secret_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", name):
+        raise ConfigError("A secret's name is up to 100 letters, digits and _, such as GITHUB_TOKEN.")

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from oarlock.protocol.events import Failure, Status
 
+RunStatus = Literal[Status, "queued", "running"]
+
 
 class SessionInfo(Struct, frozen=True):
     """`root_id` is the session whose log it is in: its own, unless it is a subagent's. `status` is its last run's.
@@ -20,12 +22,9 @@ class SessionInfo(Struct, frozen=True):
     forked_from: str | None
     created_at: float
     updated_at: float
-    status: Status | Literal["running"] | None
+    status: RunStatus | None
     runs: int
     cost_usd: float | None
-
-
-RunStatus = Status | Literal["queued", "running"]
 
 
 class RunInfo(Struct, frozen=True):
@@ -165,3 +164,34 @@ class Finding(Struct, frozen=True):
     subject: str
     status: Literal["ok", "absent", "problem"]
     text: str
+
+
+class FileInfo(Struct, frozen=True):
+    id: str
+    name: str
+    media_type: str
+    size: int
+    created_at: float
+
+
+class Change(Struct, frozen=True):
+    """A run at the top of its tree has a new status, or one of its requests was opened or closed."""
+
+    seq: int
+    ts: float
+    type: Literal["run", "request"]
+    status: Literal[RunStatus, "opened", "closed"]
+    session_id: str
+    run_id: str
+    request_id: str | None
+
+
+class RuntimeInfo(Struct, frozen=True):
+    """The counts are of the runs that this runtime hosts. `last_change` is a position for `changes`."""
+
+    version: str
+    host_id: str
+    active_runs: int
+    queued_runs: int
+    max_active_runs: int | None
+    last_change: int

@@ -2,13 +2,12 @@
 
 import builtins
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from oarlock.protocol.errors import ConfigError, ConflictError, SpecError
-from oarlock.protocol.names import split_reference
+from oarlock.protocol.names import name_problem, split_reference
 from oarlock.protocol.records import AgentVersion
 from oarlock.protocol.spec import AgentSpec
 from oarlock.runtime import references
@@ -28,8 +27,9 @@ async def resolved(services: Services, agent: str | Spec) -> AgentSpec:
     from oarlock.runtime import validation
 
     spec = to_spec(agent)
-    if isinstance(agent, AgentSpec) and agent.version is not None and spec.name:
-        stored = await references.find(services, f"{spec.name}@{agent.version}")
+    version = agent.version if isinstance(agent, AgentSpec) else agent.get("version")
+    if type(version) is int and 0 <= version < 10**9 and not name_problem(spec.name):
+        stored = await references.find(services, f"{spec.name}@{version}")
         if stored and replace(stored, version=None) == spec:
             return stored
     if spec.name:
@@ -89,7 +89,13 @@ class Agents:
         """Save the agents in YAML, JSON or Markdown files, all or none. They may refer to each other."""
         from oarlock.project.agent_files import read
 
-        specs = await self._checked([(read(Path(file)), str(file)) for file in files])
+        return await self.import_(read(files), check_only=check_only)
+
+    async def import_(self, files: Mapping[str, str], *, check_only: bool = False) -> builtins.list[AgentSpec]:
+        """`load`, from the texts of files by their names."""
+        from oarlock.project.agent_files import parsed
+
+        specs = await self._checked([(parsed(name, text), name) for name, text in files.items()])
         return specs if check_only else await agents.save(self._store, specs, None)
 
     async def export(self, reference: str, format: str = "yaml") -> str:

@@ -15,6 +15,7 @@ from oarlock.protocol.errors import (
     MissingCodeError,
     OarlockError,
     RunnerError,
+    UnavailableError,
 )
 from oarlock.protocol.events import (
     Configured,
@@ -58,6 +59,7 @@ class Start(NamedTuple):
     first: bool = False
     last: bool = False
     schedule: str = ""
+    run_id: str = ""
 
 
 class Host:
@@ -77,7 +79,7 @@ class Host:
     ) -> None:
         """`unattended` is for a run that follows from the queue, where nobody would hear why it cannot start."""
         if services.closed:
-            raise ConfigError("This runtime is closed.")
+            raise UnavailableError("This runtime is closed.")
         self.journal = Journal(replica, self._on_change)
         #: The number after which this host's events come, once there are any.
         self.start: int | None = None
@@ -94,6 +96,9 @@ class Host:
         self._output: Any = None
         self._cancelled, self._unattended = False, unattended
         self._stop_by: float | None = None
+        #: It waits for the runtime to have room for it.
+        self.queued = False
+        self._has_slot = False
         self.task = asyncio.create_task(self._main())
         self.task.add_done_callback(self._finished)
         services.hosts.add(self)
@@ -121,7 +126,7 @@ class Host:
 
     async def begun(self) -> int:
         """Wait for the run's first events, and return `start`. Raises what kept it from starting."""
-        while self.start is None or self._replica.seq == self.start:
+        while self.start is None or (self._replica.seq == self.start and not self.queued):
             if self.task.done():
                 await self.result()
             await self.journal.changed.wait()
@@ -144,7 +149,7 @@ class Host:
                 return copy.deepcopy(waiting)
         result = None if self.task.cancelled() else self.task.result()
         if result is None:
-            raise OarlockError(f"Session {self._replica.root_id} was shut down before its run ended. Resume it.")
+            raise UnavailableError(f"Session {self._replica.root_id} was shut down before its run ended. Resume it.")
         return self.typed(result)
 
     def typed(self, result: Result) -> Result:
@@ -159,6 +164,8 @@ class Host:
                 await self._host()
             return self._hand_on()
         finally:
+            if self._has_slot and services.slots:
+                services.slots.release()
             with suppress(asyncio.CancelledError):
                 if self._new and self._new.last and self.start is not None:
                     await end_session(self.options, self._log, "close")
@@ -262,10 +269,13 @@ class Host:
         if new and log.run.unfinished:
             # Its owner is gone, and the user has moved on.
             await self.journal.conclude(lambda: ending(log, result_of(log, "cancelled")), give_up=False)
-        self.run_id = new_id("run") if new else log.run.id
+        self.run_id = new.run_id or new_id("run") if new else log.run.id
         recovered = self.journal.lease.taken_over and not is_next_in_queue(log.run)
         hopeless = None if new or is_next_in_queue(log.run) else why_not_resumed(log, agent, recovered)
-        begins = new and run_started(agent.setup, compact=new.prompt.compact, schedule=new.schedule)
+        scope, full = Scope(binding, self._resources), bool(self._services.slots and self._services.slots.locked())
+        if not (new and full):
+            await self._take_slot(scope)
+        begins = new and run_started(agent.setup, compact=new.prompt.compact, schedule=new.schedule, queued=full)
         events: list[Event] = [begins or RunResumed(recovered)]
         if agent.setup != log.setup:
             events.append(Configured(agent.setup))
@@ -278,11 +288,27 @@ class Host:
         events = stamped(events, root_id, self.run_id)
         for cut_off in () if new else cut_off_in(log):
             events += addressed([StepRetried("The process that ran this step stopped.")], cut_off)
-        self._scope, self.start = Scope(binding, self._resources), self._replica.seq
+        self._scope, self.start = scope, self._replica.seq if self.start is None else self.start
         await self.journal.commit(events)
+        if new and full and log.run.unfinished:
+            await self._take_slot(scope)
+            await self.journal.commit(addressed([RunResumed()], log))
         if hopeless:
             await self._fail(AbandonedError(f"{hopeless} Give the session a new prompt to go on."))
-        return self._scope
+        return scope
+
+    async def _take_slot(self, scope: Scope) -> None:
+        """While it waits, its run is in the log and can be cancelled, or left for the next process."""
+        if (slots := self._services.slots) is None or self._cancelled:
+            return
+        if slots.locked():
+            self._scope, self.start = scope, self._replica.seq if self.start is None else self.start
+            self.queued = True
+            self.journal.changed.fire()
+            if self._services.closed:
+                raise asyncio.CancelledError
+        await slots.acquire()
+        self._has_slot, self.queued = True, False
 
     async def _bind(self) -> Binding:
         if (setup := self._log.setup or (self._new and self._new.template)) is None:
@@ -346,7 +372,7 @@ class Host:
         await self._stop_runner()
         if self._scope is None:
             return
-        if self._cancelled or not self._scope.binding.agent.capabilities.durable:
+        if self._cancelled or not (self._scope.binding.agent.capabilities.durable or is_next_in_queue(self._log.run)):
             await self._end_cancelled()
         else:
             await self.journal.conclude(list)

@@ -152,9 +152,20 @@ def _mapped(name: str, value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _folder(name: str, value: Any) -> str:
-    if not isinstance(value, str | os.PathLike) or not os.path.isdir(path := os.path.expanduser(value)):
+    if (
+        not isinstance(value, str | os.PathLike)
+        or "\0" in str(value)
+        or not os.path.isdir(path := os.path.expanduser(value))
+    ):
         raise ConfigError(f"{name}: {str(value)!r} is not a folder.")
     return str(os.path.realpath(path))
+
+
+def real_path(path: StrPath) -> str:
+    try:
+        return os.path.realpath(path)
+    except (TypeError, ValueError):
+        raise ConfigError(f"{path!r:.100} is not a path.") from None
 
 
 def _is_model(value: Any) -> bool:

@@ -44,7 +44,7 @@ class HostCursor(Cursor):
 
 
 class Run:
-    """`blocked` says why nobody is continuing it, when this process lacks what the run needs."""
+    """Its events come `after` that number. `blocked` says why nobody continues it, if this process lacks its code."""
 
     def __init__(
         self,
@@ -59,7 +59,8 @@ class Run:
         self.id = id
         self.session_id = session_id
         self.blocked = blocked
-        self._services, self._after, self._options, self._host = services, after, options, host
+        self.after = after
+        self._services, self._options, self._host = services, options, host
 
     async def events(self) -> AsyncIterator[Event]:
         """Its events from where it was taken up, through the next `result`. Leaving early does not stop it.
@@ -71,10 +72,10 @@ class Run:
         if self._host:
             # Whoever waits here may be the very reader that the host is waiting for.
             self._host.read_to(None)
-            cursor: Cursor = HostCursor(self._host, self._after, holds=False)
+            cursor: Cursor = HostCursor(self._host, self.after, holds=False)
         else:
             adopt = partial(adopt_orphan, self._services, self.session_id, self._options)
-            cursor = Cursor(self._services.store, self.session_id, self._after, adopt)
+            cursor = Cursor(self._services.store, self.session_id, self.after, adopt)
         while True:
             event = await cursor.next()
             if event.run_id != self.id:

@@ -25,7 +25,7 @@ from oarlock.runtime.sessions import Sessions
 from oarlock.store import lookups
 from oarlock.tools.contract import Attachment
 
-_STATUSES = [status for part in get_args(RunStatus) for status in get_args(part) or (part,)]
+_STATUSES = get_args(RunStatus)
 
 
 class _Past(NamedTuple):

@@ -9,17 +9,20 @@ from typing import Self, Unpack
 from oarlock.protocol.answers import Said
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.events import Event, Result
-from oarlock.protocol.records import CostReport, Finding, ModelInfo
+from oarlock.protocol.ids import new_id
+from oarlock.protocol.records import Change, CostReport, Finding, ModelInfo, RuntimeInfo
 from oarlock.protocol.requests import Request
 from oarlock.protocol.spec import Setup
 from oarlock.runners.installed.discovery import Report
 from oarlock.runtime import following, inbox, timers
 from oarlock.runtime.agents import Agents, Spec, resolved
 from oarlock.runtime.cost import Day, report
+from oarlock.runtime.files import Files
+from oarlock.runtime.idempotency import Repeatable, once
 from oarlock.runtime.memory import Memory
 from oarlock.runtime.merging import provide
-from oarlock.runtime.options import Options, StrPath, checked_options
-from oarlock.runtime.prompt import Attachments
+from oarlock.runtime.options import Options, StrPath, checked_options, real_path
+from oarlock.runtime.prompt import Attachments, Prompt
 from oarlock.runtime.run import Run
 from oarlock.runtime.runs import Runs
 from oarlock.runtime.schedules import Schedules
@@ -27,7 +30,7 @@ from oarlock.runtime.services import Services
 from oarlock.runtime.session import Session
 from oarlock.runtime.sessions import Sessions, checked_days
 from oarlock.runtime.vault import Secrets
-from oarlock.store import lookups
+from oarlock.store import changes, lookups
 from oarlock.tools.threads import in_thread
 
 
@@ -37,7 +40,8 @@ class Runtime:
     `store` is `sqlite:///path` or `memory`; by default OARLOCK_STORE, or a file in OARLOCK_HOME. `host_id` names
     this machine to the sessions that work on its files; by default OARLOCK_HOST, or the host name. With `timers`
     it fires schedules, enforces deadlines and continues the runs that have no process, for as long as it is open;
-    and with `retention_days` too, it deletes the sessions that have been idle for so long.
+    and it deletes what has been idle for `retention_days`, and tells a `webhook` of requests and results. Past
+    `max_active_runs`, runs are logged as queued and wait their turn.
     """
 
     def __init__(
@@ -47,17 +51,29 @@ class Runtime:
         host_id: str | None = None,
         timers: bool = False,
         retention_days: float | None = None,
+        webhook: str | None = None,
+        max_active_runs: int | None = None,
     ) -> None:
         if retention_days is not None and checked_days(retention_days) and not timers:
             raise ConfigError("retention_days needs timers=True. Without them, call sessions.prune(days).")
-        self._services = Services(store, host_id)
+        if webhook is not None and not (timers and str(webhook).startswith(("http://", "https://", "${secret:"))):
+            raise ConfigError("A webhook is an http:// or https:// URL, or ${secret:NAME}, and needs timers=True.")
+        if max_active_runs is not None and (type(max_active_runs) is not int or max_active_runs < 1):
+            raise ConfigError(f"max_active_runs must be a number, 1 or more, not {max_active_runs!r:.50}.")
+        self._services = Services(store, host_id, max_active_runs)
         self._store = self._services.store
         self.tools, self.runners = self._services.tools, self._services.runners
         self.sessions, self.runs = Sessions(self._services), Runs(self._services)
         self.agents, self.schedules = Agents(self._services), Schedules(self._services)
         self.memory, self.secrets = Memory(self._services), Secrets(self._services.vault)
-        self._timers, self._retention_days = timers, retention_days
-        self._clock: asyncio.Task[None] | None = None
+        self.files = Files(self._services)
+        self._timers, self._retention_days, self._webhook = timers, retention_days, webhook
+        self._background: list[asyncio.Task[None]] = []
+
+    @property
+    def stopped(self) -> bool:
+        """Whether `stop` has finished."""
+        return self._services.stopped
 
     def provide(self, **options: Unpack[Options]) -> None:
         """Let this runtime continue the sessions that were opened with these options, whose code is not in the log."""
@@ -65,8 +81,14 @@ class Runtime:
 
     async def start(self) -> None:
         """Start the timers, if it has them. `async with` does this."""
-        if self._timers and self._clock is None and not self._services.closed:
-            self._clock = asyncio.create_task(timers.keep_time(self._services, self._retention_days))
+        if not self._timers or self._background or self._services.closed:
+            return
+        self._background.append(asyncio.create_task(timers.keep_time(self._services, self._retention_days)))
+        if self._webhook:
+            from oarlock.runtime.webhooks import Webhook
+
+            await (webhook := Webhook(self._services, self._webhook)).enrol()
+            self._background.append(asyncio.create_task(webhook.deliver()))
 
     async def run(
         self, agent: str | Spec, input: str, *, attachments: Attachments = (), **options: Unpack[Options]
@@ -75,6 +97,25 @@ class Runtime:
         await self.start()
         session = Session(self._services, checked_options(options), None, one_run=True, start_from=agent)
         return await session.prompt(input, attachments=attachments)
+
+    async def send(
+        self,
+        agent: str | Spec,
+        input: str,
+        *,
+        attachments: Attachments = (),
+        idempotency_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """`run`, but it returns at once. A second call with the same `idempotency_key` returns the run of the first."""
+        await self.start()
+        services, given, said = self._services, checked_options(options), Prompt(input, attachments)
+
+        async def begin(session_id: str, run_id: str) -> Run:
+            session = Session(services, given, None, one_run=True, start_from=agent, new_session_id=session_id)
+            return await session._send(said, run_id, queue=False)
+
+        return await once(services, idempotency_key, Repeatable(agent, said, given), new_id("ses"), begin)
 
     async def open(
         self, *, agent: str | Spec | None = None, resume: str | None = None, **options: Unpack[Options]
@@ -120,16 +161,31 @@ class Runtime:
 
     async def latest_session(self, cwd: StrPath = ".") -> str | None:
         """The id of the session that last worked in a folder."""
-        return await lookups.latest_session(self._store, os.path.realpath(cwd))
+        return await lookups.latest_session(self._store, real_path(cwd))
 
     def events(self, id: str, *, after: int = 0, follow: bool = False) -> AsyncIterator[Event]:
         """A session's or a run's events after that number. With `follow` it goes on with new ones, to a run's end."""
         return following.events(self._store, id, after, follow)
 
+    def changes(self, *, after: int | None = None) -> AsyncIterator[Change]:
+        """Each change to a run's status or to the inbox, by any process: from now on, or after that `seq`."""
+        return following.changes(self._store, after)
+
+    async def info(self) -> RuntimeInfo:
+        from importlib.metadata import version
+
+        services = self._services
+        queued = sum(host.queued for host in services.hosts)
+        counts = len(services.hosts) - queued, queued, services.max_active_runs
+        return RuntimeInfo(version("oarlock"), services.host_id, *counts, await self._store.db.run(changes.last))
+
+    async def request(self, id: str) -> Request:
+        """A request, whether it is still open or not."""
+        return (await lookups.request(self._store, (await lookups.find(self._store, id, "request")).id))[0]
+
     async def pending(self, *, limit: int | None = None, after: str | None = None) -> list[Request]:
         """The inbox: the open requests, oldest first. `after` is the last id of the page before."""
-        last = after and await lookups.request(self._store, (await lookups.find(self._store, after, "request")).id)
-        return await lookups.open_requests(self._store, limit, last[0] if last else None)
+        return await lookups.open_requests(self._store, limit, await self.request(after) if after else None)
 
     async def answer(self, request_id: str, answer: Said, **options: Unpack[Options]) -> Run:
         """Commit an answer, and continue the run. `options` bring the code that it needs."""
@@ -154,7 +210,7 @@ class Runtime:
             run_id = (await lookups.request(self._store, found.id))[1]
         return await inbox.cancel(self._services, found.root_id, run_id)
 
-    def trust(self, folder: StrPath = ".", trusted: bool = True) -> str:
+    async def trust(self, folder: StrPath = ".", trusted: bool = True) -> str:
         """Let a project's files, as they are now, allow tools and start MCP servers; or stop that. Returns its root."""
         from oarlock.project import files, trust
 
@@ -166,11 +222,10 @@ class Runtime:
     async def stop(self, drain: float = 10.0) -> None:
         """Start nothing more, give active runs `drain` seconds to finish, and leave the rest resumable."""
         self._services.closed = True
-        if self._clock:
-            self._clock.cancel()
-            await asyncio.wait([self._clock])
+        for task in (*self._background[:1], *(host.task for host in self._services.hosts if host.queued)):
+            task.cancel()
         hosts = [host for host in self._services.hosts if host.task.get_loop() is asyncio.get_running_loop()]
-        tasks = [host.task for host in hosts]
+        tasks = [*self._background, *(host.task for host in hosts)]
         for host in hosts:
             host.read_to(None)
         try:
@@ -185,6 +240,7 @@ class Runtime:
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._services.resources.close()
             await self._services.pool.close()
+            self._services.stopped = True
 
     async def close(self, drain: float = 10.0) -> None:
         """`stop`, and let go of the store."""

@@ -14,6 +14,7 @@ from oarlock.models.http import ConnectionPool
 from oarlock.models.providers import KEY_VARIABLES, PROVIDERS
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.fold import Transcript
+from oarlock.runtime import token
 from oarlock.runtime.options import Options
 from oarlock.runtime.registry import ToolRegistry
 from oarlock.runtime.resources import ResourcePool
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Services:
-    def __init__(self, store: str | None, host_id: str | None) -> None:
+    def __init__(self, store: str | None, host_id: str | None, max_active_runs: int | None = None) -> None:
         self.home = location.home()
         self.store = Store(location.database_path(store))
         self.host_id = host_id or os.environ.get("OARLOCK_HOST") or os.uname().nodename
@@ -40,7 +41,10 @@ class Services:
         #: For replaying a run: it takes the place of every model.
         self.stand_in: Model | None = None
         self.resources = ResourcePool()
-        self.closed = False
+        self.max_active_runs = max_active_runs
+        self.slots = asyncio.Semaphore(max_active_runs) if max_active_runs else None
+        #: It starts nothing more; and what it had started has ended, or been left.
+        self.closed = self.stopped = False
         self.hosts: set[Host] = set()
         #: By session: the host that holds its lease.
         self.owners: dict[str, Host] = {}
@@ -66,7 +70,7 @@ class Services:
     def secrets(self, *more: str) -> Blanks:
         """The stored secrets, the providers' keys and these."""
         blanks = Blanks(self.vault)
-        blanks.add(*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), *more)
+        blanks.add(*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), token.stored(self.home), *more)
         return blanks
 
     def secrets_for(self, root_id: str, options: Options) -> Blanks:
@@ -104,4 +108,6 @@ class Services:
 
     @cached_property
     def private_paths(self) -> tuple[str, ...]:
-        return tuple(path.casefold() for path in (*self.database_files, str(self.vault.key_file)))
+        return tuple(
+            path.casefold() for path in (*self.database_files, str(self.vault.key_file), str(self.home / token.FILE))
+        )

@@ -21,6 +21,7 @@ from oarlock.runtime import inbox, steering
 from oarlock.runtime.agents import Spec, resolved
 from oarlock.runtime.branching import Point
 from oarlock.runtime.host import Host, Start
+from oarlock.runtime.idempotency import Repeatable, once
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import CREDENTIALS, code_for
 from oarlock.runtime.nesting import bind
@@ -45,6 +46,7 @@ class Session:
         *,
         one_run: bool = False,
         start_from: str | Spec | Setup | None = None,
+        new_session_id: str = "",
     ) -> None:
         if resume is not None and start_from is not None:
             raise ConfigError("A session keeps the agent that it began with. Give `agent` or `resume`, not both.")
@@ -53,7 +55,7 @@ class Session:
         self._template = Setup(spec=AgentSpec(), cwd=os.getcwd()) if resume is None else None
         self._closed = False
         self._first_options = options
-        self._attach(new_id("ses") if resume is None else str(resume))
+        self._attach(new_session_id or new_id("ses") if resume is None else str(resume))
 
     def _attach(self, id: str) -> None:
         self._replica = Replica(self._services.store, id)
@@ -81,16 +83,28 @@ class Session:
         """Run a prompt, and stream its events."""
         return EventStream(self, lambda: self._start(Prompt(prompt, attachments)))
 
-    async def send(self, prompt: str, *, attachments: Attachments = ()) -> Run:
-        """Start a run and return at once. While another is going on or waiting, queue it."""
-        said, services, options, run_id = Prompt(prompt, attachments), self._services, self._options, new_id("run")
+    async def send(
+        self, prompt: str, *, attachments: Attachments = (), queue: bool = True, idempotency_key: str | None = None
+    ) -> Run:
+        """Start a run and return at once. While another is going on or waiting, queue it, or raise SessionBusyError.
+
+        A second call with the same `idempotency_key` starts nothing, and returns the run of the first.
+        """
+        said = Prompt(prompt, attachments)
+        request = Repeatable(self.id, said, self._options)
+        return await once(self._services, idempotency_key, request, self.id, lambda _, id: self._send(said, id, queue))
+
+    async def _send(self, said: Prompt, run_id: str, queue: bool) -> Run:
+        services, options = self._services, self._options
         while True:
             try:
-                host = await self._start(said)
+                host = await self._start(said, run_id)
                 after = await host.begun()
                 run = Run(services, self.id, host.run_id, after, options, host)
                 break
             except SessionBusyError:
+                if not queue:
+                    raise
                 services.kept_code.setdefault(self.id, {})[run_id] = options
                 queued_at = None
                 try:
@@ -242,7 +256,7 @@ class Session:
             self._template = replace(self._template, spec=await resolved(self._services, self._start_from))
         self._start_from = None
 
-    async def _start(self, prompt: Prompt) -> Host:
+    async def _start(self, prompt: Prompt, run_id: str = "") -> Host:
         await self._find_agent()
         while self._host and not self._host.task.done():
             if not self._host.leaving:
@@ -251,7 +265,8 @@ class Session:
         if self._closed:
             raise ConfigError(f"This session is closed. Open it again with resume={self.id!r}.")
         self._opened = self._has_run
-        start = Start(prompt, None if self._replica.seq else self._template, not self._opened, self._one_run)
+        template = None if self._replica.seq else self._template
+        start = Start(prompt, template, not self._opened, self._one_run, run_id=run_id)
         self._host = Host(self._services, self._replica, self._options, start)
         return self._host
 

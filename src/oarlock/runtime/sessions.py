@@ -1,7 +1,6 @@
 """`Runtime.sessions`: what is stored, and what can be done with it."""
 
 import builtins
-import os
 import time
 from contextlib import suppress
 
@@ -10,9 +9,10 @@ from oarlock.protocol.events import Renamed, Rewound
 from oarlock.protocol.records import SessionInfo
 from oarlock.runtime import branching, transfer
 from oarlock.runtime.branching import Point
-from oarlock.runtime.options import StrPath
+from oarlock.runtime.files import read_work_file
+from oarlock.runtime.options import StrPath, real_path
 from oarlock.runtime.services import Services
-from oarlock.store import lookups, whole
+from oarlock.store import files, lookups, whole
 from oarlock.tools.threads import in_thread
 
 MAX_TITLE_CHARS = 1000
@@ -33,7 +33,7 @@ class Sessions:
     ) -> builtins.list[SessionInfo]:
         """Newest first, without subagents' sessions. `after` is the last id of the page before."""
         after = after and await self._root(after)
-        return await lookups.sessions(self._store, limit, after, None if cwd is None else os.path.realpath(cwd))
+        return await lookups.sessions(self._store, limit, after, None if cwd is None else real_path(cwd))
 
     async def get(self, id: str) -> SessionInfo:
         return await lookups.session(self._store, (await lookups.find(self._store, id, "session")).id)
@@ -73,6 +73,7 @@ class Sessions:
             with suppress(SessionBusyError):
                 await whole.delete(self._store, id, if_idle_since=moment)
                 deleted.append(id)
+        await files.delete_older(self._store, moment)
         return deleted
 
     async def fork(self, id: str, *, at: Point = None, before: Point = None) -> SessionInfo:
@@ -84,6 +85,14 @@ class Sessions:
     async def rewind(self, id: str, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
         """Take the conversation back, by default by one run. With `files`, undo the edits since then as well."""
         return await branching.rewind(self._services, await self._root(id), at, before, files)
+
+    async def blob(self, id: str, digest: str) -> bytes:
+        """A file that one of its events names as `blob`: an attachment, an image from a tool, or a long result."""
+        return await files.used_by(self._store, (await lookups.find(self._store, id, "session")).root_id, digest)
+
+    async def read_file(self, id: str, path: str) -> bytes:
+        """A file inside its working directory that its rules let it read, with secrets redacted."""
+        return await read_work_file(self._services, await self._root(id), path)
 
     async def reindex(self) -> int:
         """Derive the lists of sessions, runs and requests from the logs again. Returns how many logs there are."""

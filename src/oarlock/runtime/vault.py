@@ -5,10 +5,7 @@ import builtins
 import hashlib
 import json
 import os
-import re
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
@@ -16,10 +13,10 @@ from urllib.parse import quote, quote_plus
 from oarlock.protocol.blanking import UNMISTAKABLE
 from oarlock.protocol.codec import encode, well_formed
 from oarlock.protocol.errors import ConfigError, NotFoundError, SecretsKeyError
-from oarlock.protocol.names import SECRET, suggestion
+from oarlock.protocol.names import SECRET, check_secret_name, suggestion
 from oarlock.protocol.records import SecretInfo
 from oarlock.protocol.spec import McpServer
-from oarlock.store import secrets
+from oarlock.store import location, secrets
 from oarlock.store.log import Store
 
 KEY_VARIABLE = "OARLOCK_SECRET_KEY"
@@ -167,8 +164,7 @@ class Secrets:
         from cryptography.fernet import Fernet
 
         vault = self._vault
-        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", name):
-            raise ConfigError("A secret's name is up to 100 letters, digits and _, such as GITHUB_TOKEN.")
+        check_secret_name(name)
         if not isinstance(value, str) or not SHORTEST <= len(value.strip()) <= MAX_CHARS:
             raise ConfigError(
                 f"A secret is text of {SHORTEST} to {MAX_CHARS:,} characters, so that it can be redacted."
@@ -185,16 +181,11 @@ class Secrets:
         return SecretInfo(name, now)
 
     def _new_key(self) -> str:
-        """Of two processes that make one, the first wins. A file that is there is never replaced."""
         from cryptography.fernet import Fernet
 
         path = self._vault.key_file
         try:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as file, suppress(FileExistsError):
-                file.write(Fernet.generate_key() + b"\n")
-                os.fsync(file.fileno())
-                os.link(file.name, path)
+            location.write_private(path, Fernet.generate_key() + b"\n")
         except OSError as error:
             raise SecretsKeyError(f"Cannot write {path}: {error.strerror}. Set {KEY_VARIABLE} instead.") from None
         if (key := self._vault.key()) is None:

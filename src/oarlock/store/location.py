@@ -1,6 +1,7 @@
 """Where Oarlock's data is."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from oarlock.protocol.errors import ConfigError
@@ -28,3 +29,14 @@ def database_path(store: str | None) -> Path | None:
     raise ConfigError(
         f"Unknown store {scheme + slashes!r}. Use sqlite:///relative.db, sqlite:////absolute/path.db or memory."
     )
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Whole, for its user alone, and only if there is no such file: of two processes, the first wins."""
+    import tempfile
+
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as file, suppress(FileExistsError):
+        file.write(data)
+        os.fsync(file.fileno())
+        os.link(file.name, path)

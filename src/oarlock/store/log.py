@@ -19,10 +19,13 @@ from oarlock.protocol.blanking import blanked_event
 from oarlock.protocol.codec import decode_event, encode_event
 from oarlock.protocol.errors import NotFoundError, SessionBusyError, StoreError
 from oarlock.protocol.events import Event
+from oarlock.store import changes
 from oarlock.store.projections import project
 from oarlock.store.sqlite import Database
 
 PAGE = 1000
+#: To `watch` the changes to all runs and requests.
+CHANGES = "changes"
 Entry = tuple[int, bytes]
 
 
@@ -146,6 +149,8 @@ class Store:
                 event = stamped(event, seq, round(now, 3))
                 data = blanked_event(encode_event(event), lease.secrets if lease else secrets)
                 project(db, event, data)
+                if changes.note(db, event):
+                    self._hint(CHANGES, 0, None)
                 db.execute("INSERT INTO events VALUES (?, ?, ?)", (root_id, seq, data))
                 entries.append((seq, data))
             for digest, data in (blobs or {}).items():
@@ -212,6 +217,7 @@ class Store:
         """Look for other connections' appends."""
         if self._watches and (version := db.execute("PRAGMA data_version").fetchone()[0]) != self._data_version:
             self._data_version = version
+            self._hint(CHANGES, 0, None)
             for root_id, watches in self._watches.copy().items():
                 row = db.execute("SELECT seq FROM sessions WHERE id = ?", (root_id,)).fetchone()
                 if row and any(watch.seq != row[0] for watch in watches):

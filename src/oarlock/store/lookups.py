@@ -22,12 +22,12 @@ _SOURCES = {
     "run": "SELECT t.id, s.id, s.root_id FROM runs t JOIN sessions s ON s.id = t.session_id",
     "request": "SELECT t.id, s.id, s.root_id FROM requests t JOIN sessions s ON s.id = t.session_id",
 }
-_OWN_RUNS = "FROM runs WHERE root_id = s.root_id AND session_id = s.id AND status != 'queued'"
+_OWN_RUNS = "FROM runs WHERE root_id = s.root_id AND session_id = s.id AND (status != 'queued' OR id = s.run_id)"
 _SESSIONS = (
     "SELECT s.id, s.root_id, coalesce(s.title, ''), s.cwd, s.forked_from, s.created_at, s.updated_at,"
     f" (SELECT status {_OWN_RUNS} ORDER BY seq DESC LIMIT 1), (SELECT count(*) {_OWN_RUNS}),"
     " (SELECT CASE WHEN count(*) = count(cost_nanodollars) THEN coalesce(sum(cost_nanodollars), 0) / 1e9 END"
-    f" {_OWN_RUNS} AND status != 'running') FROM sessions s"
+    f" {_OWN_RUNS} AND status NOT IN ('running', 'queued')) FROM sessions s"
 )
 _RUNS = (
     "SELECT id, session_id, parent_id, agent, version, node, schedule, coalesce(title, ''), seq, status, started_at,"

@@ -124,6 +124,29 @@ MIGRATIONS = (
         updated_at DOUBLE PRECISION NOT NULL
     );
 
+    CREATE TABLE files (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        media_type TEXT NOT NULL,
+        size BIGINT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        digest TEXT NOT NULL
+    );
+
+    CREATE TABLE changes (
+        seq INTEGER PRIMARY KEY,
+        ts DOUBLE PRECISION NOT NULL,
+        type TEXT NOT NULL,
+        status TEXT NOT NULL,
+        root_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        request_id TEXT
+    );
+    CREATE TABLE change_readers (name TEXT PRIMARY KEY, seq BIGINT NOT NULL);
+
+    CREATE TABLE idempotency (key TEXT PRIMARY KEY, request TEXT NOT NULL, root_id TEXT NOT NULL, run_id TEXT NOT NULL);
+    CREATE INDEX keys_by_root ON idempotency (root_id);
+
     CREATE TABLE schedules (name TEXT PRIMARY KEY, next_at DOUBLE PRECISION, data BLOB NOT NULL)
     """,
 )

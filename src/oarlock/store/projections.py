@@ -40,7 +40,7 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
             _entitle(db, event.event)
         case "run_resumed":
             db.execute("UPDATE runs SET status = 'running' WHERE root_id = ? AND status = 'waiting'", (session,))
-            db.execute("UPDATE runs SET runnable = 1 WHERE id = ?", (run,))
+            db.execute("UPDATE runs SET runnable = 1, status = 'running' WHERE id = ?", (run,))
         case "configured":
             db.execute("UPDATE sessions SET cwd = ? WHERE id = ?", (event.setup.cwd, session))
         case "user":
@@ -102,10 +102,10 @@ def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) 
     agent = event.agent or (child.agent if child and not event.node else "")
     db.execute(
         "INSERT INTO runs (id, root_id, session_id, parent_id, agent, version, node, schedule, payer, callers, seq,"
-        " status, runnable, started_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running', ?, ?)",
+        " status, runnable, started_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(event.run_id, root, session, parent, agent, event.version, event.node, event.schedule, payer, callers),
-            *(event.seq, int(child is None), event.ts),
+            *(event.seq, "queued" if event.queued else "running", int(child is None), event.ts),
         ),
     )
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from oarlock.protocol.codec import decode_event
 from oarlock.protocol.errors import ConfigError, SessionBusyError
+from oarlock.store.files import drop_blobs
 from oarlock.store.log import Store, decoded
 from oarlock.store.memory import drop_scratchpads
 from oarlock.store.projections import project
@@ -62,12 +63,10 @@ async def delete(store: Store, root_id: str, *, if_idle_since: float | None = No
         for (owner,) in db.execute("SELECT owner FROM sessions WHERE id = ?", (root_id,)).fetchall():
             if store.alive(owner):
                 raise SessionBusyError(f"Session {root_id} is busy with a run. Cancel that first.")
-        digests = db.execute("SELECT digest FROM blob_uses WHERE root_id = ?", (root_id,)).fetchall()
         drop_scratchpads(db, root_id)
-        for table in ("events", "runs", "requests", "blob_uses", "sessions"):
+        drop_blobs(db, root_id)
+        for table in ("events", "runs", "requests", "idempotency", "sessions"):
             db.execute(f"DELETE FROM {table} WHERE root_id = ?", (root_id,))
-        unused = "digest = ? AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.digest = blobs.digest)"
-        db.executemany(f"DELETE FROM blobs WHERE {unused}", digests)
 
     await store.db.run(work, writes=True)
 

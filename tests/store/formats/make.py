@@ -65,6 +65,8 @@ async def fill(store, server):
         await rt.agents.update("echo", description="Says one.")
         await rt.schedules.create("nightly", agent="echo", cron="0 3 * * *", input="Go", cwd=FOLDER)
         await (await rt.schedules.fire("nightly")).result()
+        await (await rt.send("echo", "Once", idempotency_key="key", cwd=FOLDER)).result()
+        await rt.files.add("dot.png", PNG)
         return {
             info.id: [info.title, info.status, [m.text for m in await (await rt.open(resume=info.id)).messages()]]
             for info in await rt.sessions.list()

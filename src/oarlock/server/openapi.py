@@ -1,0 +1,50 @@
+"""The OpenAPI document: what Litestar makes of the routes' types, with our errors in it."""
+
+import re
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from litestar import Litestar
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.spec import Components, SecurityScheme
+
+from oarlock.protocol.api import ErrorBody
+from oarlock.protocol.codec import encode
+from oarlock.protocol.records import Change
+from oarlock.protocol.spec import AgentSpec
+from oarlock.server.guard import OPEN_PATH
+
+_REF = "#/components/schemas/{name}"
+
+
+def config() -> OpenAPIConfig:
+    return OpenAPIConfig(
+        "Oarlock",
+        version("oarlock"),
+        use_handler_docstrings=True,
+        components=Components(security_schemes={"token": SecurityScheme("http", scheme="bearer")}),
+        security=[{"token": []}],
+    )
+
+
+def document(app: Litestar) -> dict[str, Any]:
+    # Litestar spells a generic type's name with its whole module path.
+    text = re.sub(rb'Page_(?:[\w.]*\.)?(\w+?)_(?=")', rb"\1Page", encode(app.openapi_schema.to_schema()))
+    found: dict[str, Any] = msgspec.json.decode(text)
+    found["components"]["schemas"] |= msgspec.json.schema_components([ErrorBody, Change], ref_template=_REF)[1]
+    error = {"description": "An error.", "content": _json("ErrorBody")}
+    for path, operations in found["paths"].items():
+        for method, operation in operations.items():
+            operation["responses"].pop("400", None)
+            operation["responses"] |= {"4XX": error, "503": error}
+            if path == OPEN_PATH:
+                operation["security"] = []
+            # These routes leave it to the runtime to read the spec, so that an error has a suggestion.
+            if (method, path) in (("post", "/api/agents"), ("put", "/api/agents/{name}")):
+                operation["requestBody"]["content"] = _json(AgentSpec.__name__)
+    return found
+
+
+def _json(name: str) -> dict[str, Any]:
+    return {"application/json": {"schema": {"$ref": _REF.format(name=name)}}}
