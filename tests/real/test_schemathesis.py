@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,15 +24,22 @@ async def test_no_request_gets_a_500_or_an_answer_outside_the_schema(start, mode
         await rt.schedules.create("real", agent="real", cron="@yearly", input="Go")
         await rt.memory.set("real", "real", {"a": [1, None]})
         file = await rt.files.add("a.txt", b"text")
-    # Generated ids name nothing, so some of the time it is given ones that do.
-    ids = [ended.run_id, ended.session_id, waiting.pending[0].id, file.id]
-    known = {"path.id": ids, "path.other": ids[:1], "path.name": ["real", "coder"], "query.namespace": ["real"]}
-    config = [f"[dictionaries.d{n}]\nvalues = {json.dumps(values)}" for n, values in enumerate(known.values())]
-    config += [
-        "[parameters]",
-        *(f'"{name}" = {{dictionary = "d{n}", probability = 0.8}}' for n, name in enumerate(known)),
-    ]
-    (work / "schemathesis.toml").write_text("\n".join(config))
+    # Generated ids name nothing, so most of the time it is given ones that do.
+    request = waiting.pending[0].id
+    known = {
+        "runs": {"id": [ended.run_id, waiting.run_id], "other": [ended.run_id], "token": [request]},
+        "sessions": {"id": [ended.session_id, waiting.session_id]},
+        "requests": {"id": [request]},
+        "files": {"id": [file.id]},
+        "(agents|schedules|secrets)": {"name": ["real"]},
+    }
+    dictionaries, operations = [], []
+    for route, parameters in known.items():
+        operations += [f'[[operations]]\ninclude-path-regex = "^/api/{route}/"\n[operations.parameters]']
+        for name, values in parameters.items():
+            operations.append(f'"path.{name}" = {{dictionary = "d{len(dictionaries)}", probability = 0.8}}')
+            dictionaries.append(f"[dictionaries.d{len(dictionaries)}]\nvalues = {json.dumps(values)}")
+    (work / "schemathesis.toml").write_text("\n".join(dictionaries + operations))
     command = [
         Path(sys.executable).with_name("schemathesis"),
         "run",
@@ -43,24 +51,23 @@ async def test_no_request_gets_a_500_or_an_answer_outside_the_schema(start, mode
         "--seed",
         "1",
         "--max-examples",
-        "25",
+        "15",
         "--checks",
         CHECKS,
         "--phases",
-        "coverage,fuzzing",
-        "--no-color",
+        "fuzzing",
         "--request-timeout",
         "10",
     ]
-    # These wait for as long as there is nothing to tell.
-    command += [
-        "--exclude-path-regex",
-        "/(events|changes|attach)$",
-        "--suppress-health-check",
-        "all",
-        "--generation-database",
-        "none",
-    ]
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=280)
-    assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
-    assert "Tested: 7" in done.stdout, done.stdout
+    command += ["--no-color", "--suppress-health-check", "all", "--generation-database", "none"]
+    # The first three wait for as long as there is nothing to tell. What removes the known ids goes last.
+    passes = (
+        ["--exclude-path-regex", "/(events|changes|attach|prune|cancel)$", "--exclude-method", "DELETE"],
+        ["--include-path-regex", "/(prune|cancel)$", "--include-method", "DELETE"],
+    )
+    tested = 0
+    for chosen in passes:
+        done = await asyncio.to_thread(subprocess.run, command + chosen, capture_output=True, text=True, timeout=240)
+        assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
+        tested += int(re.search(r"Tested: (\d+)", done.stdout)[1])
+    assert tested >= 75

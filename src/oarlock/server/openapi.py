@@ -13,9 +13,19 @@ from oarlock.protocol.api import ErrorBody
 from oarlock.protocol.codec import encode
 from oarlock.protocol.records import Change
 from oarlock.protocol.spec import AgentSpec
+from oarlock.server import sse
 from oarlock.server.guard import OPEN_PATH
 
 _REF = "#/components/schemas/{name}"
+_FRAME = {
+    "type": "object",
+    "description": "Each frame. With no `event`, its data is an event of the log, or on /changes a Change.",
+    "properties": {
+        "id": {"type": "string"},
+        "event": {"enum": ["message", "end", "failure"]},
+        "data": {"type": "string"},
+    },
+}
 
 
 def config() -> OpenAPIConfig:
@@ -38,6 +48,8 @@ def document(app: Litestar) -> dict[str, Any]:
         for method, operation in operations.items():
             operation["responses"].pop("400", None)
             operation["responses"] |= {"4XX": error, "503": error}
+            if stream := operation["responses"].get("200", {}).get("content", {}).get(sse.MEDIA_TYPE):
+                stream["schema"] = _FRAME
             if path == OPEN_PATH:
                 operation["security"] = []
             # These routes leave it to the runtime to read the spec, so that an error has a suggestion.
