@@ -20,9 +20,10 @@ demo: setup
 	$(BIN)/oarlock demo
 
 test: setup
-	$(BIN)/pytest -q -n 2 --ignore tests/real
+	$(BIN)/pytest -q -n 2 --ignore tests/real -m "not slow"
 
 test-real: setup
+	$(BIN)/pytest -q -n 2 --ignore tests/real -m slow
 	$(BIN)/python -m tests.real.install
 	$(BIN)/pytest -q --timeout 300 tests/real
 

@@ -7,6 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from typer.main import get_command
 
 from oarlock.cli import app
@@ -15,6 +16,8 @@ from oarlock.testing import Call, Turn
 from tests.runners.graph.test_example import listed
 from tests.support import OARLOCK, cli, finished, results_sent, write
 from tests.test_examples import EXAMPLES
+
+pytestmark = pytest.mark.slow
 
 
 def ok(*args, **options):

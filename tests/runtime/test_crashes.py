@@ -28,6 +28,8 @@ from tests.support import (
 )
 from tests.tools.mcp.test_servers import STDIO
 
+pytestmark = pytest.mark.slow
+
 TREE = by_task(
     Go=[
         Turn(

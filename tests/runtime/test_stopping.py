@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from oarlock import Runtime, UnavailableError, create_agent, query, tool
+from oarlock import ConfigError, Runtime, create_agent, query, tool
 from oarlock.testing import Call, ScriptedModel, Stall, Turn
 from tests.support import alive, collect, finished, of, pid_in, python, replay, results_sent, started, until
 
@@ -139,7 +139,7 @@ async def test_close_stops_the_run_and_refuses_more(work):
         task = asyncio.create_task(agent.prompt("Go"))
         await until(lambda: pid_in(work / "pid"))
     assert (await task).status == "cancelled"
-    with pytest.raises(UnavailableError, match="closed"):
+    with pytest.raises(ConfigError, match="closed"):
         await agent.prompt("More")
 
 

@@ -133,6 +133,13 @@ async def test_an_idempotency_key_starts_one_run(rt, model):
     assert len({result.run_id for result in results}) == len(model.requests) == 1
     with pytest.raises(ConflictError, match=results[0].run_id):
         await rt.send("summarizer", "Other", idempotency_key="a")
+    asks = graph({"id": "q", "question": "?"})
+    for _ in range(2):
+        waiting = await (await rt.send(asks, "Go", idempotency_key="c")).result()
+    await (await rt.answer(waiting.pending[0].id, "yes")).result()
+    assert (await (await rt.send(asks, "Go", idempotency_key="c")).result()).text == "yes"
+    with pytest.raises(ConfigError, match="at most"):
+        await collect(rt.events(waiting.run_id, after=9999, follow=True))
     with pytest.raises(NotFoundError):
         await rt.send("nope", "Go", idempotency_key="b")
     session = await rt.open(resume=runs[0].session_id)

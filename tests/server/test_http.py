@@ -18,6 +18,8 @@ from oarlock.testing import Call, Fail, Stall, Turn
 from tests.server.conftest import client
 from tests.support import cli, collect, finished, free_port, results_sent, until, write
 
+pytestmark = pytest.mark.slow
+
 ASK = Call("AskUserQuestion", questions=[{"question": "Where?", "options": ["staging", "prod"]}])
 
 
@@ -119,6 +121,9 @@ async def test_bad_input_gets_a_4xx_that_names_the_cause(http, model):
         ("GET", "/api/runs/run_unknown/events", None, 404, "no run"),
         ("GET", "/api/runs?limit=0", None, 400, "limit"),
         ("GET", "/api/runs?staus=error", None, 400, "Did you mean 'status'"),
+        ("GET", "/api/changes?last=1", None, 400, "no parameter"),
+        ("POST", f"/api/sessions/{busy['session_id']}/runs", '{"reset": ["self"]}', 400, "Unknown option"),
+        ("POST", f"/api/sessions/{busy['session_id']}/steer", '{"options": {}}', 400, "unknown field"),
         ("GET", "/api/nope", None, 404, "openapi.json"),
         ("DELETE", "/api/runs", None, 405, "openapi.json"),
         ("POST", f"{pending}/req_unknown", allow, 404, "no request"),

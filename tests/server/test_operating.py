@@ -9,10 +9,12 @@ import pytest
 from aiohttp import web
 from mcp import Client, StdioServerParameters
 
-from oarlock import Runtime, SessionBusyError, TurnResult, UnavailableError, connect
+from oarlock import MissingCodeError, Runtime, SessionBusyError, TurnResult, UnavailableError, connect
 from oarlock.testing import Call, Stall, Turn
 from tests.runners.graph.test_graphs import graph, sh
 from tests.support import OARLOCK, cli, collect, of, until, write
+
+pytestmark = pytest.mark.slow
 
 
 async def test_sigterm_drains_and_the_rest_resumes_on_the_next_start(start, http, server, model):
@@ -65,7 +67,7 @@ async def test_a_parked_run_holds_no_place_and_a_queued_one_of_any_runner_is_kep
         waiting = await rt.run(graph({"id": "q", "question": "?"}), "Go")
         slow = await rt.send(graph(sh("a", "until [ -e go ]; do sleep 0.02; done")), "Go")
         answered, other = await rt.answer(waiting.pending[0].id, "yes"), await rt.send({"runner": "plain"}, "Go")
-        assert (await rt.info()).queued_runs == 2
+        assert (await rt.info()).queued_runs == len(await rt.runs.list(status="queued")) == 2
         asyncio.get_running_loop().call_later(0.1, (work / "go").touch)
         await rt.stop()
         assert (await slow.result()).status == "success"
@@ -140,3 +142,24 @@ async def test_saved_agents_are_mcp_tools(rt, model):
         assert request.id in waits[1] and await call("_result", run_id=request.run_id) == waits
         await rt.answer(request.id, "allow")
         assert await call("_result", run_id=request.run_id) == (False, "Ran.")
+
+
+async def test_a_client_that_waits_brings_the_literal_values_again_after_a_restart(start, model):
+    model.play(Stall(), Call("Bash", command="echo $A"))
+    server = start("--drain", "0")
+    async with connect(server.url) as rt:
+        run = await rt.send("coder", "Go", env={"A": "literal"}, allowed_tools=["Bash"])
+        await until(lambda: model.requests)
+        await asyncio.to_thread(server.stop)
+        await asyncio.to_thread(start, "--port", server.port)
+        with pytest.raises(MissingCodeError, match="env"):
+            await (await rt.attach(run.id)).result()
+        assert (await run.result()).text == "<literal\n>"
+
+
+async def test_an_answer_during_the_drain_is_kept(rt):
+    waiting = await rt.run(graph({"id": "q", "question": "?"}), "Go")
+    await rt.stop()
+    run = await rt.answer(waiting.pending[0].id, "yes")
+    async with Runtime() as other:
+        assert (await (await other.resume(run.id)).result()).text == "yes"

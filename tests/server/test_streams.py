@@ -10,6 +10,8 @@ from oarlock import UnavailableError, connect, encode_event
 from oarlock.testing import Call, Turn
 from tests.support import OARLOCK, collect, of, started, until
 
+pytestmark = pytest.mark.slow
+
 
 class Cutter:
     """A proxy that drops each stream after a random number of bytes."""

@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from oarlock import Event, RequestClosedError, Result, Run, Runtime
+from oarlock import Event, RequestClosedError, Result, Run, Runtime, UnavailableError
 from oarlock.cli.asking import ask
 from oarlock.cli.command import FAILED, INTERRUPTED, WAITING
 from oarlock.cli.render import Printer
@@ -41,7 +41,11 @@ async def attend(
         printer.finish(result)
         return {"success": 0, "waiting": WAITING}.get(result.status, FAILED)
     if printer.seq:
-        await rt.cancel(session_id)
+        try:
+            await rt.cancel(session_id)
+        except UnavailableError as error:
+            say(f"The run was not cancelled. {error} Later: oarlock cancel {session_id}", "red")
+            return INTERRUPTED
         async for event in rt.events(session_id):
             if event.seq > printer.seq:
                 printer.show(event)

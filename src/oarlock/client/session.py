@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any, Self, Unpack
 
 from oarlock.client.transport import part, raised
@@ -12,18 +12,20 @@ from oarlock.protocol.answers import Said
 from oarlock.protocol.api import Handle
 from oarlock.protocol.codec import decode_event
 from oarlock.protocol.content import Message
-from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, checked
+from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, UnavailableError, checked
 from oarlock.protocol.events import Event, Result, Rewound
 from oarlock.protocol.records import RunInfo, SessionInfo
 from oarlock.protocol.requests import Answer, Request
 from oarlock.runtime.branching import Point
-from oarlock.runtime.merging import CREDENTIALS
-from oarlock.runtime.options import Options
+from oarlock.runtime.merging import CREDENTIALS, needs_of
+from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments
 from oarlock.runtime.run import typed
 
 #: A session logs these by name only, so they are sent again to continue one of its runs.
 _UNLOGGED = ("api_key", "headers", "env", "mcp_servers")
+#: A server gives a run in another process ten.
+CANCEL_SECONDS = 12.0
 
 
 async def events_of(wire: Wire, id: str, after: int, follow: bool) -> AsyncIterator[Event]:
@@ -32,7 +34,11 @@ async def events_of(wire: Wire, id: str, after: int, follow: bool) -> AsyncItera
 
 
 async def cancelled(wire: Wire, id: str) -> Result | None:
-    result: Result | None = await wire.http.call("POST", f"/runs/{part(id)}/cancel", Result | None)
+    try:
+        async with asyncio.timeout(CANCEL_SECONDS):
+            result: Result | None = await wire.http.call("POST", f"/runs/{part(id)}/cancel", Result | None)
+    except TimeoutError:
+        raise UnavailableError(f"{wire.http.url} does not answer.") from None
     return result
 
 
@@ -64,24 +70,33 @@ class RemoteRun:
     def __init__(self, wire: Wire, handle: Handle, options: Mapping[str, Any]) -> None:
         self.id, self.session_id, self.after = handle.run_id, handle.session_id, handle.after
         self.blocked = handle.blocked and raised(handle.blocked)
-        self._wire, self._typing = wire, typing_of(options)
+        self._wire, self._options = wire, options
 
-    async def events(self) -> AsyncIterator[Event]:
+    def events(self) -> AsyncIterator[Event]:
         """Its events from where it was taken up, through the next `result`. Leaving early does not stop it."""
-        async for event in self._all_events():
-            yield event
-            if event.type == "result":
-                return
+        return self._events_after(self.after)
 
     async def result(self) -> Result:
         """Wait until it ends or parks again. Raises for status `error`."""
         return checked([event async for event in self.events() if event.type == "result"][-1])
 
-    async def _all_events(self) -> AsyncIterator[Event]:
+    async def _events_after(self, seq: int) -> AsyncIterator[Event]:
         if self.blocked:
             raise self.blocked
-        async for event in events_of(self._wire, self.id, self.after, True):
-            yield typed(event, self._typing) if event.type == "result" else event
+        # With what the log does not hold, so that a server that was restarted can go on with it.
+        unlogged = checked_options({name: self._options.get(name) for name in _UNLOGGED})
+        body = {
+            "mode": "stream",
+            "options": as_data({name: self._options[name] for name in needs_of(unlogged)}, check_folders=False),
+        }
+        async with aclosing(self._wire.http.stream(f"/runs/{self.id}/attach", seq, body)) as frames:
+            async for data in frames:
+                if (event := decode_event(data)).type == "result":
+                    break
+                yield event
+            else:
+                raise UnavailableError(f"The stream of {self.id} ended before its result.")
+        yield typed(event, typing_of(self._options))
 
     async def _cancel(self) -> None:
         await cancelled(self._wire, self.id)
@@ -105,10 +120,10 @@ class RemoteStream:
         try:
             if self._events is None:
                 await self._begin()
-            assert self._events
+            assert self._events and self._run
             # The server does not wait for a reader, so it parks a run that the reader has already answered.
             while (event := await anext(self._events)).type == "result" and await self._is_outdated(event):
-                pass
+                self._events = self._run._events_after(event.seq)
         except BaseException:
             await self.aclose()
             raise
@@ -122,7 +137,7 @@ class RemoteStream:
             await asyncio.shield(starting)
         finally:
             self._run = await starting
-        self._events = self._run._all_events()
+        self._events = self._run.events()
 
     async def _is_outdated(self, result: Result) -> bool:
         if result.status == "waiting":
@@ -166,6 +181,10 @@ class RemoteSession:
         self._own: list[str] = []
         self._followed: int | None = None if info.runs or info.forked_from else 0
 
+    @property
+    def _folder(self) -> Any:
+        return self._options.get("cwd") or self._cwd
+
     async def prompt(self, prompt: str, *, attachments: Attachments = ()) -> Result:
         return await finished(self.send(prompt, attachments=attachments, queue=False))
 
@@ -177,7 +196,7 @@ class RemoteSession:
     ) -> RemoteRun:
         if self._closed:
             raise ConfigError(f"This session is closed. Open it again with resume={self.id!r}.")
-        body = await self._wire.input(prompt, attachments, self._cwd) | await self._configuration()
+        body = await self._wire.input(prompt, attachments, self._folder) | await self._configuration()
         body |= {"queue": queue, "idempotency_key": idempotency_key}
         run = await started(self._wire, f"{self._path}/runs", body, self._options)
         self._own.append(run.id)
@@ -192,7 +211,7 @@ class RemoteSession:
             yield typed(event, typing_of(self._options)) if event.type == "result" else event
 
     async def steer(self, text: str, *, attachments: Attachments = ()) -> None:
-        body = await self._wire.input(text, attachments, self._cwd)
+        body = await self._wire.input(text, attachments, self._folder)
         await self._wire.http.call("POST", f"{self._path}/steer", None, body)
 
     async def answer(self, request_id: str, answer: Said) -> RemoteRun:
@@ -209,9 +228,14 @@ class RemoteSession:
 
     async def compact(self, instructions: str = "") -> Result:
         body = {"instructions": str(instructions)} | await self._configuration()
-        return checked(await self._wire.http.send("POST", f"{self._path}/compact", Result, body))
+        try:
+            return checked(await self._wire.http.send("POST", f"{self._path}/compact", Result, body))
+        except asyncio.CancelledError:
+            with suppress(OarlockError):
+                await self.interrupt()
+            raise
 
-    def configure(self, **options: Unpack[Options]) -> None:
+    def configure(self, /, **options: Unpack[Options]) -> None:
         as_data(options, check_folders=False)
         old, new = self._options.get("model"), options.get("model", self._options.get("model"))
         moved = old != new and not (provider_in(str(old)) and provider_in(str(old)) == provider_in(str(new)))

@@ -5,7 +5,7 @@ import io
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -25,6 +25,8 @@ T = TypeVar("T")
 CONNECT_SECONDS = 10.0
 #: Three heartbeats.
 SILENCE_SECONDS = 45.0
+#: For an answer that is no stream. The longest is that of a compaction.
+ANSWER_SECONDS = 900.0
 FIRST_DELAY, LONGEST_DELAY = 0.05, 1.0
 
 
@@ -67,7 +69,7 @@ class Transport:
 
     @asynccontextmanager
     async def _response(
-        self, method: str, path: str, query: Mapping[str, Any], body: Any, silence: float | None = None
+        self, method: str, path: str, query: Mapping[str, Any], body: Any, silence: float = ANSWER_SECONDS
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         data = body if isinstance(body, bytes | None) else _encoded(body)
         if data and len(data) > MAX_BODY_BYTES:
@@ -139,18 +141,21 @@ class Transport:
             if (after := page.next) is None or len(found) >= most:
                 return found
 
-    async def stream(self, path: str, since: int | None, **query: Any) -> AsyncIterator[bytes]:
-        """The data of each event, once, until the server says that there are no more."""
+    async def stream(
+        self, path: str, since: int | None, body: dict[str, Any] | None = None, **query: Any
+    ) -> AsyncGenerator[bytes, None]:
+        """The data of each event, once, until the server says that there are no more. With a `body`, it posts that."""
         failing_since, delay = None, FIRST_DELAY
         while True:
             try:
-                async with self._response("GET", path, query | {"since": since}, None, SILENCE_SECONDS) as response:
+                asked, posted = ({}, body | {"after": since}) if body else (query | {"since": since}, None)
+                async with self._response("POST" if body else "GET", path, asked, posted, SILENCE_SECONDS) as response:
                     async for fields in _frames(response):
-                        failing_since, delay = None, FIRST_DELAY
                         if fields.get(b"event") == b"end":
                             return
                         if fields.get(b"event") == b"failure":
                             raise self._refusal(500, fields[b"data"])
+                        failing_since, delay = None, FIRST_DELAY
                         since = int(fields[b"id"]) if b"id" in fields else since
                         if b"data" in fields:
                             yield fields[b"data"]

@@ -118,12 +118,13 @@ class InlineFile(Body, frozen=True, kw_only=True):
     data: Annotated[bytes, doc("In base64.")]
 
 
-class Input(WithOptions, frozen=True, kw_only=True):
+class Input(Body, frozen=True, kw_only=True):
     input: str = ""
     attachments: Annotated[list[str | InlineFile], Meta(max_length=100), doc("The ids of uploads, or files.")] = []
 
 
 class AgentRun(Input, frozen=True, kw_only=True):
+    options: RunOptions | None = None
     mode: Mode = "wait"
     idempotency_key: Annotated[str | None, doc("In place of the header Idempotency-Key.")] = None
 

@@ -37,10 +37,14 @@ class RunStarted(BaseEvent, frozen=True, tag="run_started"):
 
 
 class RunResumed(BaseEvent, frozen=True, tag="run_resumed"):
-    """A process took up a run that had parked, or whose owner had gone. `recovered` means that it had died."""
+    """A process took up a run that had parked, or whose owner had gone. `recovered` means that it had died.
+
+    With `queued`, it has to wait its turn first, and another of these follows.
+    """
 
     type: ClassVar[Literal["run_resumed"]] = "run_resumed"
     recovered: bool = False
+    queued: bool = False
 
 
 class Configured(BaseEvent, frozen=True, tag="configured"):

@@ -76,6 +76,7 @@ class RunState:
     compacted: bool = False
     cancel_requested: bool = False
     resumed: bool = False
+    requeued: bool = False
     #: How often it was taken over from a dead process.
     recoveries: int = 0
     result: Result | None = None
@@ -185,7 +186,7 @@ class Transcript:
                 self.children, self._family = {}, {}
             case "run_resumed":
                 run.recoveries += event.recovered
-                run.result, run.resumed = None, True
+                run.result, run.resumed, run.requeued = None, True, event.queued
             case "configured":
                 if self.setup and self.setup.spec.runner != event.setup.spec.runner:
                     self.resume_token = None

@@ -14,8 +14,8 @@ from oarlock.store.log import CHANGES, Store
 
 
 async def events(store: Store, id: str, after: int, follow: bool) -> AsyncIterator[Event]:
-    _check_position(after)
     found = await lookups.find(store, id, "session", "run")
+    _check_position(after, await lookups.length(store, found.root_id))
     is_child, run = found.session_id != found.root_id, None
     if is_child or found.kind == "run":
         runs = await lookups.runs(store, found.root_id)
@@ -44,7 +44,8 @@ async def events(store: Store, id: str, after: int, follow: bool) -> AsyncIterat
 
 
 async def changes(store: Store, after: int | None) -> AsyncIterator[Change]:
-    seq = await store.db.run(feed.last) if after is None else _check_position(after)
+    last = await store.db.run(feed.last)
+    seq = last if after is None else _check_position(after, last)
     grew = asyncio.Event()
     watch = store.watch(CHANGES, grew.set)
     try:
@@ -60,7 +61,8 @@ async def changes(store: Store, after: int | None) -> AsyncIterator[Change]:
         store.unwatch(watch)
 
 
-def _check_position(after: int) -> int:
-    if not isinstance(after, int) or not 0 <= after < 1 << 62:
-        raise ConfigError(f"`after` must be an event's number, 0 or more, not {after!r:.50}.")
+def _check_position(after: int, last: int) -> int:
+    """One past the end is from another log, or from before a backup was restored."""
+    if not isinstance(after, int) or not 0 <= after <= last:
+        raise ConfigError(f"`after` must be an event's number, 0 or more and so far {last} at most, not {after!r:.50}.")
     return after

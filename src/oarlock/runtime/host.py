@@ -98,7 +98,7 @@ class Host:
         self._stop_by: float | None = None
         #: It waits for the runtime to have room for it.
         self.queued = False
-        self._has_slot = False
+        self._has_slot = self._logged = False
         self.task = asyncio.create_task(self._main())
         self.task.add_done_callback(self._finished)
         services.hosts.add(self)
@@ -126,10 +126,12 @@ class Host:
 
     async def begun(self) -> int:
         """Wait for the run's first events, and return `start`. Raises what kept it from starting."""
-        while self.start is None or (self._replica.seq == self.start and not self.queued):
-            if self.task.done():
-                await self.result()
+        # Not by the log's length: the events may be those of another, who has created the same session first.
+        while not (self._logged or self.queued or self.task.done()):
             await self.journal.changed.wait()
+        if not (self._logged or self.queued):
+            await self.result()
+        assert self.start is not None
         return self.start
 
     async def done(self) -> None:
@@ -264,19 +266,21 @@ class Host:
         if log.setup is not logged:
             binding = await self._bind()
         agent = binding.agent
-        self._services.owners[root_id] = self
+        if not (fresh and root_id in self._services.owners):
+            self._services.owners[root_id] = self
         self.journal.lease.secrets = agent.secrets
         if new and log.run.unfinished:
             # Its owner is gone, and the user has moved on.
             await self.journal.conclude(lambda: ending(log, result_of(log, "cancelled")), give_up=False)
         self.run_id = new.run_id or new_id("run") if new else log.run.id
-        recovered = self.journal.lease.taken_over and not is_next_in_queue(log.run)
+        recovered = self.journal.lease.taken_over and not (is_next_in_queue(log.run) or log.run.requeued)
         hopeless = None if new or is_next_in_queue(log.run) else why_not_resumed(log, agent, recovered)
         scope, full = Scope(binding, self._resources), bool(self._services.slots and self._services.slots.locked())
-        if not (new and full):
+        # One that is logged as queued already stays so, without a word more.
+        if not (full := full and bool(new or not is_next_in_queue(log.run))):
             await self._take_slot(scope)
         begins = new and run_started(agent.setup, compact=new.prompt.compact, schedule=new.schedule, queued=full)
-        events: list[Event] = [begins or RunResumed(recovered)]
+        events: list[Event] = [begins or RunResumed(recovered, queued=full)]
         if agent.setup != log.setup:
             events.append(Configured(agent.setup))
         events += [Notice(text) for text in dict.fromkeys(binding.notices) if text not in log.noticed]
@@ -290,7 +294,9 @@ class Host:
             events += addressed([StepRetried("The process that ran this step stopped.")], cut_off)
         self._scope, self.start = scope, self._replica.seq if self.start is None else self.start
         await self.journal.commit(events)
-        if new and full and log.run.unfinished:
+        self._logged, self._services.owners[root_id] = True, self
+        self.journal.changed.fire()
+        if full and not hopeless and log.run.unfinished:
             await self._take_slot(scope)
             await self.journal.commit(addressed([RunResumed()], log))
         if hopeless:

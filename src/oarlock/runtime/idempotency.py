@@ -12,6 +12,7 @@ import msgspec
 from oarlock.protocol.codec import encode
 from oarlock.protocol.errors import ConfigError, ConflictError, NotFoundError, SessionBusyError, StoreError
 from oarlock.protocol.ids import new_id
+from oarlock.runtime import following
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.run import Run
@@ -34,7 +35,9 @@ class Repeatable(NamedTuple):
         def by_name(value: Any) -> Any:
             return os.fspath(value) if isinstance(value, os.PathLike) else getattr(value, "name", type(value).__name__)
 
-        plain = msgspec.to_builtins(self, enc_hook=by_name, order="deterministic")
+        # A client sends its own folder unasked, and a retry may come from another.
+        parts = self.target, self.prompt, {name: value for name, value in self.options.items() if name != "cwd"}
+        plain = msgspec.to_builtins(parts, enc_hook=by_name, order="deterministic")
         return hashlib.sha256(encode(plain)).hexdigest()
 
 
@@ -54,7 +57,12 @@ async def once(
     async def started() -> Run | None:
         with suppress(NotFoundError):
             info = await lookups.run(services.store, claim.run_id)
-            return Run(services, claim.root_id, info.id, info.seq - 1, request.options)
+            after = waited_at = info.seq - 1
+            # A wait that has been answered since is not the run's result any more.
+            async for event in following.events(services.store, info.id, 0, False):
+                waited_at = event.seq if event.type == "result" and event.status == "waiting" else waited_at
+                after = waited_at if event.type in ("request_closed", "run_resumed") else after
+            return Run(services, claim.root_id, info.id, after, request.options)
         return None
 
     try:

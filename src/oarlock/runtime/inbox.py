@@ -5,7 +5,14 @@ from contextlib import suppress
 from functools import partial
 
 from oarlock.protocol.answers import Said, answer_to
-from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, RequestClosedError, SessionBusyError
+from oarlock.protocol.errors import (
+    ConfigError,
+    NotFoundError,
+    OarlockError,
+    RequestClosedError,
+    SessionBusyError,
+    UnavailableError,
+)
 from oarlock.protocol.events import CancelRequested, RequestClosed, Result
 from oarlock.runtime.endings import ending, result_of
 from oarlock.runtime.host import GRACE
@@ -40,7 +47,7 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
         return run(host)
     try:
         return run(await take_up(services, root_id, options))
-    except (SessionBusyError, NotFoundError):
+    except (SessionBusyError, NotFoundError, UnavailableError):
         return run()
     except ConfigError as error:
         if not await lookups.orphans(store, root_id):
@@ -60,7 +67,10 @@ async def attach(services: Services, id: str, after: int | None, options: Option
     run_id = found.id if found.kind == "run" else replica.transcript.run.id
     if not run_id:
         raise NotFoundError(f"Session {found.id} has no run yet.")
-    if extra := options.keys() - code_for(replica.transcript.setup, options).keys():
+    log = replica.transcript
+    setup = next((queued.setup for queued in log.queue if queued.next_run_id == run_id), log.setup)
+    superseded = run_id != log.run.id and run_id in log.results
+    if not superseded and (extra := options.keys() - code_for(setup, options).keys()):
         raise ConfigError(f"attach takes only the code that a run needs, so {min(extra)} would have no effect.")
     last = replica.transcript.results.get(run_id)
     latest = last.seq - 1 if last and last.status != "waiting" else replica.seq

@@ -50,14 +50,14 @@ def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_ru
     cwd = given.get("cwd") or setup.cwd
     if cwd != setup.cwd:
         placed = {"trust_project": False, **placed, "trusted_files": None}
-    return replace(setup, spec=replace(setup.spec, **fields), cwd=cwd, needs=_needs(given), **placed)
+    return replace(setup, spec=replace(setup.spec, **fields), cwd=cwd, needs=needs_of(given), **placed)
 
 
 def _is_literal(value: Any) -> bool:
     return bool(value) and not only_names_secrets(value)
 
 
-def _needs(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+def needs_of(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
     needs = {"api_key": ()} if _is_literal(given.get("api_key")) else {}
     named = {
         "can_use_tool": [name_of(given["can_use_tool"])] if given.get("can_use_tool") else (),
@@ -88,15 +88,15 @@ def code_for(setup: Setup | None, options: Options) -> Options:
 def matching_code(setup: Setup | None, options: Options) -> Options:
     """`code_for`, from options that were not given for this setup: only if they have just the names that it logged."""
     needs = {key: names for key, names in setup.needs.items() if key != "tools"} if setup else {}
-    fits = setup and _needs(options) == needs and options.get("base_url") == setup.spec.base_url
+    fits = setup and needs_of(options) == needs and options.get("base_url") == setup.spec.base_url
     return code_for(setup, options) if fits else {}
 
 
 def provide(services: Services, options: Options) -> None:
-    needs = _needs(options)
+    needs = needs_of(options)
     for other in services.provided:
         given, earlier = dict[str, Any](options), dict[str, Any](other)
-        alike = _needs(other) == needs and other.get("base_url") == options.get("base_url")
+        alike = needs_of(other) == needs and other.get("base_url") == options.get("base_url")
         if differing := [key for key in needs if alike and given[key] != earlier[key]]:
             raise ConfigError(
                 f"Other options with the same names were provided before, so a session could get the wrong "
@@ -131,7 +131,7 @@ def without_model(setup: Setup) -> Setup:
 
 def require(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_run: bool) -> None:
     """A new prompt may bring other guards. A run that has begun keeps each of its own."""
-    missing, brought = [], _needs(given)
+    missing, brought = [], needs_of(given)
     for option, names in setup.needs.items():
         if option == "tools":
             names = tuple(n for n in names if not (own := services.tools.get(n)) or services.tools.is_builtin(own))
@@ -144,7 +144,7 @@ def require(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_r
     if missing:
         raise MissingCodeError(
             f"This session was set up with {' and '.join(missing)}, which this process was not given. "
-            "Continue it from Python, passing those again: create_agent(resume=..., ...)."
+            "Continue it from Python, passing those again: create_agent(resume=..., ...); or over HTTP, as `options`."
         )
     if setup.host not in (None, services.host_id) and "cwd" not in given:
         raise MissingCodeError(

@@ -71,6 +71,11 @@ class Runtime:
         self._background: list[asyncio.Task[None]] = []
 
     @property
+    def stopping(self) -> bool:
+        """Whether `stop` has been called."""
+        return self._services.closed
+
+    @property
     def stopped(self) -> bool:
         """Whether `stop` has finished."""
         return self._services.stopped

@@ -163,7 +163,7 @@ class Session:
         """Replace the history that the model is sent by a summary."""
         return await self._finish(Prompt("", compact=str(instructions)))
 
-    def configure(self, **options: Unpack[Options]) -> None:
+    def configure(self, /, **options: Unpack[Options]) -> None:
         """Change options from the next run on. Here, None puts an option back to its default."""
         changes: dict[str, Any] = {**dict.fromkeys(options), **checked_options(options)}
         moved = "model" in changes and self._provider(changes["model"]) != self._provider(self._options.get("model"))

@@ -86,8 +86,8 @@ async def import_agents(rt: Rt, data: JSONBody[AgentFiles]) -> Page[AgentSpec]:
 
 
 @post("/agents/{name:str}/run", **RUNS)
-async def run_agent(rt: Rt, name: FromPath[str], data: JSONBody[AgentRun], key: Key = None) -> Result:
+async def run_agent(rt: Rt, name: FromPath[str], data: JSONBody[AgentRun], header_key: Key = None) -> Result:
     """Run an agent in a new session."""
-    files, key = await attachments_of(rt, data), key or data.idempotency_key
+    files, key = await attachments_of(rt, data), header_key or data.idempotency_key
     run = await rt.send(name, data.input, attachments=files, idempotency_key=key, **options_of(data.options))
     return await reply(rt, run, data.mode)

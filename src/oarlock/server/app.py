@@ -89,7 +89,14 @@ async def _before(request: Request[Any, Any, Any]) -> None:
     current.set(request)
     # A misspelt filter must not go unnoticed.
     handler: Any = request.route_handler
-    known = handler.parsed_fn_signature.parameters.keys() - {"rt", "request", "data", *request.path_params}
+    known = handler.parsed_fn_signature.parameters.keys() - {
+        "rt",
+        "request",
+        "data",
+        "header_key",
+        "last",
+        *request.path_params,
+    }
     for name in request.query_params.keys() - known:
         raise errors.ConfigError(f"There is no parameter {name!r:.100}. {suggestion(name, sorted(known))}")
 

@@ -7,6 +7,7 @@ from litestar.params import FromQuery, JSONBody, QueryParameter
 
 from oarlock.project.documents import comma_separated
 from oarlock.protocol.api import Health, Page, Text, Trust
+from oarlock.protocol.errors import UnavailableError
 from oarlock.protocol.records import CostReport, Finding, ModelInfo, RuntimeInfo, ToolInfo
 from oarlock.runners.installed.discovery import RunnerInfo
 from oarlock.server.replies import PAGE, Limit, MayBeMarkdown, Offset, Rt, numbered
@@ -15,8 +16,10 @@ Names = Annotated[str, QueryParameter(description="Only these, with commas betwe
 
 
 @get("/health")
-async def health() -> Health:
-    """It needs no token."""
+async def health(rt: Rt) -> Health:
+    """It needs no token. A server that is draining answers 503."""
+    if rt.stopping:
+        raise UnavailableError("The server is stopping.")
     return Health("ok")
 
 

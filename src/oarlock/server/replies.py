@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, cast
@@ -18,7 +18,7 @@ from msgspec.structs import asdict
 
 from oarlock.protocol.api import MAX_PAGE, Handle, Input, Mode, Page, Problem, RunOptions
 from oarlock.protocol.errors import ConfigError, OarlockError, UnavailableError
-from oarlock.protocol.events import Event, Result
+from oarlock.protocol.events import Result
 from oarlock.runtime.run import Run
 from oarlock.runtime.runtime import Runtime
 from oarlock.server import sse
@@ -73,6 +73,11 @@ def download(name: str, data: bytes) -> Response[bytes]:
     return Response(data, media_type=BYTES, headers={"content-disposition": disposition})
 
 
+def refuse_key() -> None:
+    if "idempotency-key" in current.get().headers:
+        raise ConfigError("This route takes no Idempotency-Key: each request to it starts a run.")
+
+
 async def raw_body(request: Request[Any, Any, Any]) -> bytes:
     if request.content_type[0].startswith("multipart/"):
         raise ConfigError("Send the file itself as the body, and not a form: curl --data-binary @FILE.")
@@ -117,25 +122,20 @@ async def _response(rt: Runtime, run: Run, mode: Mode, accepted: int) -> Respons
         return Response(handle, status_code=accepted)
     headers = {"x-oarlock-run": run.id, "x-oarlock-session": run.session_id}
     if mode == "stream":
-        return sse.stream(rt, _through_result(rt.events(run.id, after=run.after, follow=True)), headers)
+        return sse.stream(rt, run.events(), headers)
     # The body has been read, so all that can still be received is word that the client has gone.
     waiting, gone = asyncio.create_task(_result(run)), asyncio.ensure_future(current.get().receive())
     try:
         while not (waiting.done() or gone.done() or rt.stopped):
             await asyncio.wait([waiting, gone], timeout=sse.TICK, return_when=asyncio.FIRST_COMPLETED)
-        if not waiting.done():
-            raise UnavailableError(f"The server has stopped. Run {run.id} goes on when it starts again.")
+        if not waiting.done() or isinstance(waiting.exception(), UnavailableError):
+            raise UnavailableError(
+                f"The server has stopped before the end of {run.id}. Attach to it once that is back."
+            )
         return Response(waiting.result(), headers=headers)
     finally:
         waiting.cancel()
         gone.cancel()
-
-
-async def _through_result(events: AsyncIterator[Event]) -> AsyncIterator[Event]:
-    async for event in events:
-        yield event
-        if event.type == "result":
-            return
 
 
 async def _result(run: Run) -> Result:

@@ -22,6 +22,7 @@ from oarlock.server.replies import (
     numbered,
     options_of,
     page,
+    refuse_key,
     reply,
 )
 
@@ -50,9 +51,9 @@ async def list_runs(
 
 
 @post("/runs", **RUNS)
-async def start_run(rt: Rt, data: JSONBody[NewRun], key: Key = None) -> Result:
+async def start_run(rt: Rt, data: JSONBody[NewRun], header_key: Key = None) -> Result:
     """Run a prompt in a new session: by default with the coding agent."""
-    files, key = await attachments_of(rt, data), key or data.idempotency_key
+    files, key = await attachments_of(rt, data), header_key or data.idempotency_key
     agent = {} if data.agent is None else data.agent
     run = await rt.send(agent, data.input, attachments=files, idempotency_key=key, **options_of(data.options))
     return await reply(rt, run, data.mode)
@@ -73,6 +74,7 @@ async def get_tree(rt: Rt, id: FromPath[str], limit: Limit = PAGE, after: Offset
 @post("/runs/{id:str}/rerun", **RUNS)
 async def rerun(rt: Rt, id: FromPath[str], data: JSONBody[Rerun]) -> Result:
     """Run the same prompt again, with another version or other options."""
+    refuse_key()
     return await reply(rt, await rt.runs.rerun(id, version=data.version, **options_of(data.options)), data.mode)
 
 

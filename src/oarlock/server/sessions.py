@@ -33,10 +33,10 @@ from oarlock.server.replies import (
 )
 
 
-async def _handle(rt: Runtime, id: str, body: api.WithOptions) -> Session:
+async def _handle(rt: Runtime, id: str, body: api.SessionRun | api.Reconfigured) -> Session:
     """It is never closed, as that would cancel the session's run."""
     session = await rt.open(resume=id)
-    reset = ["output_type" if name == "output_schema" else name for name in getattr(body, "reset", ())]
+    reset = ["output_type" if name == "output_schema" else name for name in body.reset]
     session.configure(**dict.fromkeys(reset) | options_of(body.options))
     return session
 
@@ -116,11 +116,11 @@ async def list_session_runs(rt: Rt, id: FromPath[str], limit: Limit = PAGE, afte
 
 
 @post("/sessions/{id:str}/runs", **RUNS)
-async def prompt_session(rt: Rt, id: FromPath[str], data: JSONBody[api.SessionRun], key: Key = None) -> Result:
+async def prompt_session(rt: Rt, id: FromPath[str], data: JSONBody[api.SessionRun], header_key: Key = None) -> Result:
     """Give it its next prompt. The options become the session's."""
     session, files = await _handle(rt, id, data), await attachments_of(rt, data)
     run = await session.send(
-        data.input, attachments=files, queue=data.queue, idempotency_key=key or data.idempotency_key
+        data.input, attachments=files, queue=data.queue, idempotency_key=header_key or data.idempotency_key
     )
     return await reply(rt, run, data.mode)
 
@@ -128,7 +128,7 @@ async def prompt_session(rt: Rt, id: FromPath[str], data: JSONBody[api.SessionRu
 @post("/sessions/{id:str}/steer", status_code=204)
 async def steer_session(rt: Rt, id: FromPath[str], data: JSONBody[api.Input]) -> None:
     """Say something to the run that is going on."""
-    await (await _handle(rt, id, data)).steer(data.input, attachments=await attachments_of(rt, data))
+    await (await rt.open(resume=id)).steer(data.input, attachments=await attachments_of(rt, data))
 
 
 @post("/sessions/{id:str}/compact", status_code=200)

@@ -23,6 +23,7 @@ from oarlock.server.replies import (
     page,
     page_of,
     raw_body,
+    refuse_key,
     reply,
 )
 
@@ -162,4 +163,5 @@ async def resume_schedule(rt: Rt, name: FromPath[str]) -> Schedule:
 @post("/schedules/{name:str}/fire", **RUNS)
 async def fire_schedule(rt: Rt, name: FromPath[str], data: JSONBody[api.Fire]) -> Result:
     """Run its agent now."""
+    refuse_key()
     return await reply(rt, await rt.schedules.fire(name), data.mode)

@@ -13,10 +13,8 @@ def note(db: sqlite3.Connection, event: Event) -> bool:
     """Returns whether the event is such a change."""
     run_id, request_id = event.run_id, None
     match event.type:
-        case "run_started":
+        case "run_started" | "run_resumed":
             status = "queued" if event.queued else "running"
-        case "run_resumed":
-            status = "running"
         case "queued":
             status, run_id = "queued", event.next_run_id
         case "result":

@@ -76,6 +76,11 @@ async def root(store: Store, id: str) -> str:
     return found.id
 
 
+async def length(store: Store, root_id: str) -> int:
+    sql = "SELECT coalesce(max(seq), 0) FROM sessions WHERE id = ?"
+    return int(await store.db.run(lambda db: db.execute(sql, (root_id,)).fetchone()[0]))
+
+
 def page(limit: int | None) -> int:
     if limit is not None and (not isinstance(limit, int) or limit < 1):
         raise ConfigError(f"`limit` must be a number, 1 or more, not {limit!r:.50}.")

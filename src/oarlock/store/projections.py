@@ -40,7 +40,9 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
             _entitle(db, event.event)
         case "run_resumed":
             db.execute("UPDATE runs SET status = 'running' WHERE root_id = ? AND status = 'waiting'", (session,))
-            db.execute("UPDATE runs SET runnable = 1, status = 'running' WHERE id = ?", (run,))
+            db.execute(
+                "UPDATE runs SET runnable = 1, status = ? WHERE id = ?", ("queued" if event.queued else "running", run)
+            )
         case "configured":
             db.execute("UPDATE sessions SET cwd = ? WHERE id = ?", (event.setup.cwd, session))
         case "user":

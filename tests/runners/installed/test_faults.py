@@ -10,6 +10,8 @@ from oarlock import AuthError, ConfigError, Hook, RunnerError, Runtime, create_a
 from tests.runtime.test_session import PNG
 from tests.support import OARLOCK, alive, cli, collect, notices, of, replay, started, until, wait_for, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def configured(work):
