@@ -13,6 +13,7 @@ import pytest
 from oarlock import ConfigError, create_agent
 from oarlock.testing import Call, ScriptedModel
 from tests.real.install import BUBBLEWRAP, ROOT
+from tests.runners.graph.test_graphs import git, graph, sh
 from tests.support import of, played, result_of, write
 
 
@@ -91,3 +92,13 @@ async def test_a_confined_command_cannot_get_a_server_of_its_own_trusted(work, o
     await agent.prompt("Go")
     await agent.prompt("Next")
     assert (work / ".mcp.json").exists() and not any(outside.iterdir())
+
+
+async def test_a_graphs_sandbox_confines_a_node_to_its_worktree(rt, work, tmp_path):
+    write(work, {"a.txt": "base"})
+    git("init"), git("add", "."), git("commit", "-m", "Base")
+    command = f"echo new > b.txt; touch {work}/escaped; cd {tmp_path}/data; cat oarlock.db* 2>/dev/null | wc -c"
+    spec = graph(sh("a", command, worktree=True), sandbox=True, output="{{ [nodes.a.branch, nodes.a.output] }}")
+    branch, said = (await rt.run(spec, "Go", permission_mode="bypassPermissions")).output
+    assert git("show", f"{branch}:b.txt") == "new" and not (work / "escaped").exists()
+    assert said.split()[-1] == "0" and (tmp_path / "data/oarlock.db").stat().st_size

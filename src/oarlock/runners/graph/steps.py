@@ -50,7 +50,7 @@ def errand_for(node: Node, input: Any, question: str) -> Errand:
         return Errand(node.agent, text, node.id, output_schema=schema)
     if command := node.command or (gate and gate.command):
         # Its author has allowed it by writing it. Rules and hooks still see it as the Bash call that it is.
-        spec = AgentSpec(permissions=Permissions(allow=("Bash", "Edit")))
+        spec = AgentSpec(permissions=Permissions(allow=("Bash",)))
         shell = _Command(text, node.timeout or COMMAND_SECONDS, idempotent=bool(gate))
         runner = _calling("Bash", {"command": command}, _of_check if gate else _of_command, local=True)
         return Errand(spec, command, node.id, code={"runner": runner, "tools": (shell,)})
