@@ -11,19 +11,15 @@ from oarlock.cli.flags import Text
 from oarlock.cli.render import brief, show_list
 from oarlock.cli.run import piped
 from oarlock.cli.terminal import say, say_json
-from oarlock.protocol.codec import encode
+from oarlock.protocol.codec import encode, text_or_json
 from oarlock.tools.threads import in_thread
 
 app = group("Read, search and change what agents remember.")
 IfVersion = Annotated[int | None, Option(metavar="N", help="Only if it is at this version; 0 for no entry.")]
 
 
-def _text(entry: MemoryEntry) -> str:
-    return entry.value if isinstance(entry.value, str) else encode(entry.value).decode()
-
-
 def _row(entry: MemoryEntry) -> tuple[str, ...]:
-    return entry.namespace, entry.key, f"v{entry.version}", brief(_text(entry))
+    return entry.namespace, entry.key, f"v{entry.version}", brief(text_or_json(entry.value))
 
 
 @app.command("list")
@@ -54,7 +50,7 @@ def get(namespace: str, key: str, store: StoreFlag = None, as_json: JsonFlag = F
     async def body(rt: Runtime) -> None:
         if (entry := await rt.memory.get(namespace, key)) is None:
             raise NotFoundError(f"There is no {key!r} in {namespace}.")
-        say_json(encode(entry)) if as_json else say(_text(entry), err=False)
+        say_json(encode(entry)) if as_json else say(text_or_json(entry.value), err=False)
 
     execute(store, body)
 

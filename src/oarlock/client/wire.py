@@ -13,6 +13,7 @@ from oarlock.protocol.records import RuntimeInfo
 from oarlock.protocol.spec import AgentSpec, McpServer
 from oarlock.runtime.options import Options, StrPath, checked_options
 from oarlock.runtime.prompt import Attachments, Prompt
+from oarlock.store import location
 
 _OF_FOLDERS = ("cwd", "add_dirs", "sandbox")
 
@@ -38,7 +39,7 @@ class Wire:
     async def is_same_host(self) -> bool:
         if self._same_host is None:
             info = await self.http.get("/info", RuntimeInfo)
-            self._same_host = info.host_id == (os.environ.get("OARLOCK_HOST") or os.uname().nodename)
+            self._same_host = info.host_id == location.host_id()
         return self._same_host
 
     async def path(self, path: StrPath) -> str:

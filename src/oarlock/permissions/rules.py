@@ -10,7 +10,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from oarlock.permissions.wrappers import Words
-from oarlock.protocol.codec import encode
+from oarlock.protocol.codec import text_or_json
 from oarlock.protocol.errors import ConfigError
 
 Effect = Literal["allow", "ask", "deny"]
@@ -113,8 +113,7 @@ class Rule:
         if not self.specifier:
             return True
         if self.parameter:
-            value = input.get(self.parameter)
-            text = value if isinstance(value, str) else encode(value).decode()
+            text = text_or_json(input.get(self.parameter))
             return self.parameter in input and _wild(text, self.specifier.partition(":")[2])
         if self.tool != "WebFetch":
             return _wild(target or "", re.sub(r":\*$", "", self.specifier))

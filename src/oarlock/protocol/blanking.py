@@ -33,6 +33,12 @@ def blanked(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
+def blanked_bytes(data: bytes, secrets: Iterable[str]) -> bytes:
+    for secret in secrets:
+        data = data.replace(secret.encode(errors="replace"), MARK.encode())
+    return data
+
+
 def blanked_at_cuts(text: str, secrets: Iterable[str]) -> str:
     """Also the piece that is left where a cut went through a secret."""
     parts = _CUT.split(blanked(text, secrets))

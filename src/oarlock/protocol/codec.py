@@ -39,6 +39,10 @@ def encode(value: Any) -> bytes:
         ).encode()
 
 
+def text_or_json(value: Any) -> str:
+    return value if isinstance(value, str) else encode(value).decode()
+
+
 def encode_event(event: Event) -> bytes:
     """The event as one line of JSON: the bytes that the log holds."""
     if event.type == "child" and event.event.type == "unknown":

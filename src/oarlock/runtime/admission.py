@@ -12,9 +12,9 @@ def check_admitted(log: Transcript, *, new: bool) -> None:
     check_not_sealed(log)
     # A request that is held is gone with its process. If that lives, the claim fails.
     parked = (log.open_requests or log.run.result) and not any(request.held for request in log.run.requests)
-    if new and log.run.unfinished and (parked or is_next_in_queue(log.run)):
-        if is_next_in_queue(log.run):
-            raise SessionBusyError(f"Session {log.session_id} has a queued run. Wait for it, resume it or cancel it.")
+    if new and is_next_in_queue(log.run):
+        raise SessionBusyError(f"Session {log.session_id} has a queued run. Wait for it, resume it or cancel it.")
+    if new and log.run.unfinished and parked:
         todo = f"Answer {', '.join(log.open_requests)}" if log.open_requests else "Resume it"
         raise SessionBusyError(f"Session {log.session_id} has a run that is waiting. {todo}, or cancel it.")
     if not new and not log.run.unfinished:

@@ -24,6 +24,7 @@ from oarlock.runners.output import OutputType
 from oarlock.runtime.merging import merged
 from oarlock.runtime.modelling import Models
 from oarlock.runtime.options import NAMING_SECRETS, GivenAgent
+from oarlock.runtime.registry import SPARE_TOOLS
 from oarlock.runtime.resources import Resources
 from oarlock.runtime.rulebook import Inherited, Rulebook, check_matchers, check_reachable
 from oarlock.runtime.runners import capabilities_of, check_honoured, options_in
@@ -39,7 +40,6 @@ from oarlock.tools.threads import in_thread
 if TYPE_CHECKING:
     from oarlock.project.files import Project
 
-_SPARE = ("ReadOutput", "BashOutput", "KillShell")
 _WEB = {"WebFetch", "WebSearch"}
 _GENERAL = Subagent(description="Has your tools and no special instructions: for searches and self-contained tasks.")
 
@@ -131,7 +131,7 @@ class Binding:
             raise ConfigError("The working directory's path holds a stored secret, so it cannot be logged.")
         if services.vault.problem and not above:
             self.notices.append(f"Stored secrets are not being redacted. {services.vault.problem}")
-        spare = {n: t for n in _SPARE if not self._book.disallows(n) and (t := registry.get(n))}
+        spare = {n: t for n in SPARE_TOOLS if not self._book.disallows(n) and (t := registry.get(n))}
         self.agent = Agent(
             name=above.name if above else "",
             setup=setup,

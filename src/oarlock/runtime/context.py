@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from oarlock.protocol.blanking import MARK
+from oarlock.protocol.blanking import blanked_bytes
 from oarlock.protocol.content import FileBlock, Message, files_in, text_of
 from oarlock.protocol.errors import RunnerError
 from oarlock.protocol.events import Delta, Event, Notice, RequestClosed, Result, Status, ToolOutput, UserMessage
@@ -51,9 +51,7 @@ class Scope(NamedTuple):
 
 
 def kept(attachment: Attachment, blobs: dict[str, bytes], secrets: Iterable[str]) -> FileBlock:
-    data = attachment.data
-    for secret in secrets if attachment.media_type.startswith("text/") else ():
-        data = data.replace(secret.encode(errors="replace"), MARK.encode())
+    data = blanked_bytes(attachment.data, secrets) if attachment.media_type.startswith("text/") else attachment.data
     digest = hashlib.sha256(data).hexdigest()
     blobs[digest] = data
     return FileBlock(attachment.name, attachment.media_type, digest, len(data))

@@ -44,8 +44,9 @@ async def reached_cap(store: Store, specs: Iterable[AgentSpec]) -> str | None:
             (spec.max_daily_usd, today, "day"),
             (spec.max_monthly_usd, f"{today[:8]}01", "month"),
         ):
-            if cap and (spent := (await report(store, (), since, today, spec.name)).total.nanodollars) >= nanodollars(
-                cap
-            ):
+            if not cap:
+                continue
+            spent = (await report(store, (), since, today, spec.name)).total.nanodollars
+            if spent >= nanodollars(cap):
                 return f"{spec.name} has spent ${spent / 1e9:g} this {period} (UTC), and its cap is ${cap:g}."
     return None

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from oarlock.protocol.content import TextBlock
+from oarlock.protocol.errors import OarlockError
 from oarlock.protocol.events import (
     AssistantMessage,
     CancelRequested,
@@ -58,6 +59,10 @@ def result_of(
     cost = None if unreported else run.cost_usd
     result = Result(status, run.text if text is None else text, run.usage, cost, len(run.stops), output, pending, error)
     return replace(result, session_id=log.session_id, run_id=run.id)
+
+
+def failed(log: Transcript, error: OarlockError) -> Result:
+    return result_of(log, "error", error=Failure(error.code, str(error)))
 
 
 def ending(log: Transcript, result: Result) -> list[Event]:

@@ -5,13 +5,12 @@ import asyncio
 from msgspec.structs import replace
 
 from oarlock.protocol.content import Block, TextBlock
-from oarlock.protocol.errors import AbandonedError, OarlockError, RunnerError
-from oarlock.protocol.events import Configured, Event, Failure, Notice, Result, UserMessage
-from oarlock.protocol.fold import Transcript
+from oarlock.protocol.errors import AbandonedError, RunnerError
+from oarlock.protocol.events import Configured, Event, Notice, Result, UserMessage
 from oarlock.runners.contract import Errand
 from oarlock.runners.gate import policy_of
 from oarlock.runtime.context import Context, Scope
-from oarlock.runtime.endings import addressed, ending, result_of, run_started
+from oarlock.runtime.endings import addressed, ending, failed, run_started
 from oarlock.runtime.nesting import bind_child
 from oarlock.runtime.resources import Resources
 from oarlock.runtime.subagents import start_child
@@ -37,7 +36,7 @@ async def run_errand(parent: Context, key: str, errand: Errand) -> Result | None
     elif setup != log.setup:
         await journal.commit(addressed([Configured(setup)], log))
     if resumed and not agent.capabilities.durable:
-        result = _failed(log, AbandonedError(f"Its process stopped, and {setup.spec.runner} cannot go on in another."))
+        result = failed(log, AbandonedError(f"Its process stopped, and {setup.spec.runner} cannot go on in another."))
     else:
         resources = Resources()
         try:
@@ -62,12 +61,8 @@ async def _turn(ctx: Context) -> Result:
             if log.seq != heard or log.calls or log.open_requests:
                 heard, at = log.seq, loop.time()
             elif loop.time() - at >= seconds:
-                return _failed(log, RunnerError(SILENT.format(seconds)))
+                return failed(log, RunnerError(SILENT.format(seconds)))
         return turn.result().result
     finally:
         turn.cancel()
         await asyncio.wait([turn])
-
-
-def _failed(log: Transcript, error: OarlockError) -> Result:
-    return result_of(log, "error", error=Failure(error.code, str(error)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from oarlock.permissions.policy import Call, Policy
 from oarlock.permissions.rules import within
 from oarlock.protocol.access import Access
-from oarlock.protocol.blanking import MARK, blanked
+from oarlock.protocol.blanking import blanked, blanked_bytes
 from oarlock.protocol.errors import ConfigError, MissingCodeError, NotFoundError
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.records import FileInfo
@@ -85,6 +85,4 @@ def _read(path: str, secrets: Iterable[str]) -> bytes:
         raise NotFoundError(f"Cannot read {path!r:.300}: {getattr(error, 'strerror', error)}.") from None
     if len(data) > MAX_READ_BYTES:
         raise ConfigError(f"{path!r:.300} is larger than the limit of {MAX_READ_BYTES // MB} MB.")
-    for secret in secrets:
-        data = data.replace(secret.encode(errors="replace"), MARK.encode())
-    return data
+    return blanked_bytes(data, secrets)

@@ -20,7 +20,6 @@ from oarlock.protocol.errors import (
 from oarlock.protocol.events import (
     Configured,
     Event,
-    Failure,
     Notice,
     Result,
     RunResumed,
@@ -34,7 +33,7 @@ from oarlock.runtime import holding
 from oarlock.runtime.admission import check_admitted, is_next_in_queue, why_not_resumed
 from oarlock.runtime.binding import Binding
 from oarlock.runtime.context import Context, Scope, Tree, kept
-from oarlock.runtime.endings import addressed, cut_off_in, ending, result_of, run_started, stamped, withdrawal
+from oarlock.runtime.endings import addressed, cut_off_in, ending, failed, result_of, run_started, stamped, withdrawal
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import code_for, matching_code
 from oarlock.runtime.nesting import bind
@@ -344,7 +343,7 @@ class Host:
 
     async def _fail(self, error: OarlockError) -> None:
         log = self._log
-        await self.journal.conclude(lambda: ending(log, result_of(log, "error", error=Failure(error.code, str(error)))))
+        await self.journal.conclude(lambda: ending(log, failed(log, error)))
 
     async def _end_cancelled(self) -> None:
         log, forced = self._log, self._runner is not None and not self._runner.done()

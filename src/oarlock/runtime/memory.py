@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from msgspec import Meta
 
-from oarlock.protocol.codec import encode, well_formed
+from oarlock.protocol.codec import encode, text_or_json, well_formed
 from oarlock.protocol.errors import ConfigError, ConflictError, NotFoundError, ToolError
 from oarlock.protocol.names import checked_namespace
 from oarlock.protocol.records import MemoryEntry
@@ -149,10 +149,6 @@ def _seen(namespace: str, key: str) -> str:
     return f"memory:{namespace} {key}"
 
 
-def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else encode(value).decode()
-
-
 class MemoryRead(_MemoryTool[KeyArguments]):
     description = "Read an entry of your memory. The namespaces:"
     arguments = KeyArguments
@@ -160,7 +156,7 @@ class MemoryRead(_MemoryTool[KeyArguments]):
 
     async def use(self, args: KeyArguments, ctx: ToolContext) -> ToolReply:
         entry = await self._memory.get(place := self.place(args.namespace, ctx), args.key)
-        text = _shown(entry.value) if entry else "(There is no such entry.)"
+        text = text_or_json(entry.value) if entry else "(There is no such entry.)"
         return ToolReply(text, state={_seen(place, args.key): entry.version if entry else 0})
 
 
@@ -197,7 +193,7 @@ class MemorySearch(_MemoryTool[SearchArguments]):
         names = {self.place(name, ctx): name for name in ([args.namespace] if args.namespace else self._namespaces)}
         if args.query.strip():
             found = await memory.search(self._store, args.query, list(names), MAX_FOUND)
-            lines = [f"{names[e.namespace]} {e.key}: {_shown(e.value)[:PREVIEW_CHARS]}" for e in found]
+            lines = [f"{names[e.namespace]} {e.key}: {text_or_json(e.value)[:PREVIEW_CHARS]}" for e in found]
         else:
             pages = [await self._memory.list(place, limit=MAX_LISTED) for place in names]
             lines = [f"{names[entry.namespace]} {entry.key}" for page in pages for entry in page]

@@ -19,7 +19,7 @@ from oarlock.tools.builtin.websearch import BRAVE_URL, Engine, brave, searxng
 from oarlock.tools.contract import ToolReply
 
 #: What agent files call the tiers.
-_FAMILIES = ("haiku", "sonnet", "opus")
+FAMILIES = ("haiku", "sonnet", "opus")
 _SEARCH_PROMPT = "Search the web for the user's query. Report what the pages say, with their dates and URLs."
 
 
@@ -54,11 +54,11 @@ class Models:
         if self._services.stand_in or isinstance(self.main, _Foreign):
             return self.main
         main = self.main.endpoint if isinstance(self.main, HttpModel) else None
-        if name == "inherit" or name in _FAMILIES:
+        if name == "inherit" or name in FAMILIES:
             tiers = PROVIDERS[main.provider].tiers if main and not self._spec.base_url else None
             if not (main and tiers) or name == "inherit":
                 return self.main
-            name = f"{main.provider}:{tiers[_FAMILIES.index(str(name))]}"
+            name = f"{main.provider}:{tiers[FAMILIES.index(str(name))]}"
         if isinstance(name, str):
             provider, id = canonical_name(name, self._services.model_environ(), self._services.config)
             ours = main is not None and provider == main.provider

@@ -18,6 +18,7 @@ from oarlock.runtime.options import Options
 from oarlock.runtime.references import snapshot
 from oarlock.runtime.rulebook import Inherited
 from oarlock.runtime.services import Services
+from oarlock.runtime.toolbox import server_in
 
 _GUARDING = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 _WATCHING = ("PreCompact", "SubagentStart", "SubagentStop")
@@ -96,8 +97,8 @@ def bind_child(parent: Binding, agent: Agent, policy: Policy, errand: Errand, be
     if can and (can.models or spec.graph):
         given |= _model_for(spec, parent) if above.graph or agent.capabilities.models else {}
         spec = spec if spec.model or given.get("model") else replace(spec, model=began_on)
-    if is_step and spec.tools and spec.tools[0].startswith("mcp__"):
-        servers, name = parent.given.get("mcp_servers") or above.mcp_servers, spec.tools[0].split("__")[1]
+    if is_step and spec.tools and (name := server_in(spec.tools[0])) is not None:
+        servers = parent.given.get("mcp_servers") or above.mcp_servers
         given["mcp_servers"] = {name: servers[name]} if name in servers else None
     gated = can is None or can.permissions
     mode = _mode(policy.mode, spec.permission_mode)

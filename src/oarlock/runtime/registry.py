@@ -21,6 +21,8 @@ from oarlock.tools.mcp.config import checked_server
 
 ENTRY_POINTS = "oarlock.tools"
 MEMORY_TOOLS = ("MemoryRead", "MemoryWrite", "MemorySearch", "MemoryDelete")
+#: Offered once an earlier call has left something for them.
+SPARE_TOOLS = ("ReadOutput", "BashOutput", "KillShell")
 
 Found = tuple[ToolInfo, Tool | None]
 
@@ -66,12 +68,12 @@ class ToolRegistry:
         found += [info for info, _ in self._others()]
         origin = str(self.mcp_file)
         try:
-            names = [*self._server_settings()]
+            servers = self._server_settings()
         except ConfigError as error:
             return [*found, ToolInfo(self.mcp_file.name, "mcp", origin, error=str(error))]
-        for name in names:
+        for name, settings in servers.items():
             try:
-                server = self.server(name)
+                server: Any = checked_server(name, settings, origin)
                 found.append(ToolInfo(f"mcp__{name}", "mcp", origin, f"The MCP server {server.command or name}."))
             except ConfigError as error:
                 found.append(ToolInfo(f"mcp__{name}", "mcp", origin, error=str(error)))

@@ -227,6 +227,7 @@ class Runtime:
     async def stop(self, drain: float = 10.0) -> None:
         """Start nothing more, give active runs `drain` seconds to finish, and leave the rest resumable."""
         self._services.closed = True
+        # The timers end now. The webhook goes on, to tell of the runs that finish meanwhile.
         for task in (*self._background[:1], *(host.task for host in self._services.hosts if host.queued)):
             task.cancel()
         hosts = [host for host in self._services.hosts if host.task.get_loop() is asyncio.get_running_loop()]

@@ -31,7 +31,7 @@ class Services:
     def __init__(self, store: str | None, host_id: str | None, max_active_runs: int | None = None) -> None:
         self.home = location.home()
         self.store = Store(location.database_path(store))
-        self.host_id = host_id or os.environ.get("OARLOCK_HOST") or os.uname().nodename
+        self.host_id = host_id or location.host_id()
         self.pool = ConnectionPool()
         self.vault = Vault(self.store, self.home / "secret.key")
         self.tools = ToolRegistry(self.home)

@@ -51,7 +51,7 @@ class Toolbox:
         # Its rules and hooks also hold for the agents below it, and so may name what those have.
         below = [*setup.saved.values(), *([spec] if spec.graph else [])]
         named = [name.partition("@")[0] for other in below for name in tools_named_by(other)]
-        self.below = [*named, *usual, *self._registry.usual_names(), *MEMORY_TOOLS] if below else []
+        self.below = [*named, *self._registry.usual_names(), *MEMORY_TOOLS] if below else []
         self.servers_below = [*filter(None, map(server_in, named)), *(s for other in below for s in other.mcp_servers)]
         nodes = [node.id for other in below if other.graph for node in other.graph.nodes]
         self.agents_below = [*nodes, *(name for other in below for name in (other.name, *other.agents))]

@@ -25,9 +25,10 @@ from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.contract import Capabilities
 from oarlock.runners.output import OutputType
 from oarlock.runtime.merging import CREDENTIALS
+from oarlock.runtime.modelling import FAMILIES
 from oarlock.runtime.nesting import graph_model_problem
 from oarlock.runtime.references import every, snapshot, why_missing
-from oarlock.runtime.registry import MEMORY_TOOLS
+from oarlock.runtime.registry import MEMORY_TOOLS, SPARE_TOOLS
 from oarlock.runtime.rulebook import could_name
 from oarlock.runtime.runners import unhonoured
 from oarlock.runtime.services import Services
@@ -91,7 +92,7 @@ def _check_model(services: Services, spec: AgentSpec, can: Capabilities) -> None
     models = {"model": spec.model, "fallback_model": spec.fallback_model}
     models |= {f"agents.{name}.model": agent.model for name, agent in spec.agents.items()}
     for field, name in models.items() if can.models or spec.graph else ():
-        family = field != "model" and name in ("inherit", "haiku", "sonnet", "opus")
+        family = field != "model" and name in ("inherit", *FAMILIES)
         if name is not None and name.strip() not in get_args(Tier) and not family:
             with _at(field):
                 canonical_name(name, {}, services.config)
@@ -207,7 +208,7 @@ def _check_arguments(tool: str, schema: Mapping[str, Any], given: Mapping[str, A
 
 
 def _check_rules(services: Services, spec: AgentSpec, can: Capabilities, box: Toolbox) -> None:
-    own = [*box.tools, *can.tools, "ReadOutput", "BashOutput", "KillShell", *(box.below if spec.graph else ())]
+    own = [*box.tools, *can.tools, *SPARE_TOOLS, *(box.below if spec.graph else ())]
     lists = {"allowed_tools": spec.allowed_tools, "disallowed_tools": spec.disallowed_tools}
     lists |= {f"permissions.{effect}": getattr(spec.permissions, effect) for effect in ("allow", "ask", "deny")}
     for name, agent in spec.agents.items():

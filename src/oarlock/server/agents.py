@@ -10,20 +10,7 @@ from oarlock.protocol.errors import SpecError
 from oarlock.protocol.events import Result
 from oarlock.protocol.records import AgentVersion
 from oarlock.protocol.spec import AgentSpec
-from oarlock.server.replies import (
-    PAGE,
-    RUNS,
-    After,
-    Key,
-    Limit,
-    Offset,
-    Rt,
-    attachments_of,
-    numbered,
-    options_of,
-    page_of,
-    reply,
-)
+from oarlock.server.replies import PAGE, RUNS, After, Key, Limit, Offset, Rt, numbered, page_of, run_in_new_session
 
 #: The runtime reads these itself, so that an error has its field and a suggestion.
 Fields = Annotated[dict[str, Any], BodyKwarg(description="Fields of an AgentSpec.")]
@@ -88,6 +75,4 @@ async def import_agents(rt: Rt, data: JSONBody[AgentFiles]) -> Page[AgentSpec]:
 @post("/agents/{name:str}/run", **RUNS)
 async def run_agent(rt: Rt, name: FromPath[str], data: JSONBody[AgentRun], header_key: Key = None) -> Result:
     """Run an agent in a new session."""
-    files, key = await attachments_of(rt, data), header_key or data.idempotency_key
-    run = await rt.send(name, data.input, attachments=files, idempotency_key=key, **options_of(data.options))
-    return await reply(rt, run, data.mode)
+    return await run_in_new_session(rt, name, data, header_key)

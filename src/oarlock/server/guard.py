@@ -100,8 +100,8 @@ class Guard:
 
 
 def _each(values: Sequence[str], pattern: re.Pattern[str], wanted: str) -> frozenset[str]:
-    found = [values] if isinstance(values, str) else values
-    for value in (found := [str(value).lower().rstrip("/") for value in found]):
+    found = [str(value).lower().rstrip("/") for value in ([values] if isinstance(values, str) else values)]
+    for value in found:
         if not pattern.fullmatch(value):
             raise ConfigError(f"{value!r:.100} is not {wanted}. There are no wildcards.")
     return frozenset(found)

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, cast
@@ -16,7 +16,7 @@ from litestar.openapi.spec.enums import OpenAPIType
 from litestar.params import HeaderParameter, QueryParameter, SkipValidation
 from msgspec.structs import asdict
 
-from oarlock.protocol.api import MAX_PAGE, Handle, Input, Mode, Page, Problem, RunOptions
+from oarlock.protocol.api import MAX_PAGE, AgentRun, Handle, Input, Mode, Page, Problem, RunOptions
 from oarlock.protocol.errors import ConfigError, OarlockError, UnavailableError
 from oarlock.protocol.events import Result
 from oarlock.runtime.run import Run
@@ -116,6 +116,14 @@ async def reply(rt: Runtime, run: Run, mode: Mode, accepted: int = 202) -> Resul
     return cast(Result, await _response(rt, run, mode, accepted))
 
 
+async def run_in_new_session(
+    rt: Runtime, agent: str | dict[str, Any], data: AgentRun, header_key: str | None
+) -> Result:
+    files, key = await attachments_of(rt, data), header_key or data.idempotency_key
+    run = await rt.send(agent, data.input, attachments=files, idempotency_key=key, **options_of(data.options))
+    return await reply(rt, run, data.mode)
+
+
 async def _response(rt: Runtime, run: Run, mode: Mode, accepted: int) -> Response[Any]:
     if mode == "background" or run.blocked:
         handle = Handle(run.id, run.session_id, run.after, problem_of(run.blocked) if run.blocked else None)
@@ -124,7 +132,7 @@ async def _response(rt: Runtime, run: Run, mode: Mode, accepted: int) -> Respons
     if mode == "stream":
         return sse.stream(rt, run.events(), headers)
     # The body has been read, so all that can still be received is word that the client has gone.
-    waiting, gone = asyncio.create_task(_result(run)), asyncio.ensure_future(current.get().receive())
+    waiting, gone = asyncio.create_task(outcome(run.result)), asyncio.ensure_future(current.get().receive())
     try:
         while not (waiting.done() or gone.done() or rt.stopped):
             await asyncio.wait([waiting, gone], timeout=sse.TICK, return_when=asyncio.FIRST_COMPLETED)
@@ -138,10 +146,10 @@ async def _response(rt: Runtime, run: Run, mode: Mode, accepted: int) -> Respons
         gone.cancel()
 
 
-async def _result(run: Run) -> Result:
+async def outcome(result: Callable[[], Awaitable[Result]]) -> Result:
     """A run that failed is still an answer to the request."""
     try:
-        return await run.result()
+        return await result()
     except OarlockError as error:
         if error.result is None:
             raise

@@ -18,12 +18,12 @@ from oarlock.server.replies import (
     Limit,
     Offset,
     Rt,
-    attachments_of,
     numbered,
     options_of,
     page,
     refuse_key,
     reply,
+    run_in_new_session,
 )
 
 Since = Annotated[int | None, QueryParameter(ge=0, lt=1 << 53, description="Start after this number.")]
@@ -53,10 +53,7 @@ async def list_runs(
 @post("/runs", **RUNS)
 async def start_run(rt: Rt, data: JSONBody[NewRun], header_key: Key = None) -> Result:
     """Run a prompt in a new session: by default with the coding agent."""
-    files, key = await attachments_of(rt, data), header_key or data.idempotency_key
-    agent = {} if data.agent is None else data.agent
-    run = await rt.send(agent, data.input, attachments=files, idempotency_key=key, **options_of(data.options))
-    return await reply(rt, run, data.mode)
+    return await run_in_new_session(rt, {} if data.agent is None else data.agent, data, header_key)
 
 
 @get("/runs/{id:str}")

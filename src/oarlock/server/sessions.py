@@ -8,7 +8,7 @@ from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from oarlock.protocol import api
 from oarlock.protocol.api import Page
 from oarlock.protocol.content import Message
-from oarlock.protocol.errors import NotFoundError, OarlockError
+from oarlock.protocol.errors import NotFoundError
 from oarlock.protocol.events import Result, Rewound
 from oarlock.protocol.records import RunInfo, SessionInfo
 from oarlock.runtime.runtime import Runtime
@@ -27,6 +27,7 @@ from oarlock.server.replies import (
     download,
     numbered,
     options_of,
+    outcome,
     page,
     raw_body,
     reply,
@@ -134,12 +135,8 @@ async def steer_session(rt: Rt, id: FromPath[str], data: JSONBody[api.Input]) ->
 @post("/sessions/{id:str}/compact", status_code=200)
 async def compact_session(rt: Rt, id: FromPath[str], data: JSONBody[api.Compact]) -> Result:
     """Replace the history that the model is sent by a summary."""
-    try:
-        return await (await _handle(rt, id, data)).compact(data.instructions)
-    except OarlockError as error:
-        if error.result is None:
-            raise
-        return error.result
+    session = await _handle(rt, id, data)
+    return await outcome(lambda: session.compact(data.instructions))
 
 
 @post("/sessions/{id:str}/clear")

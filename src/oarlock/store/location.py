@@ -15,6 +15,10 @@ def home() -> Path:
     return user_data_path("oarlock").resolve()
 
 
+def host_id() -> str:
+    return os.environ.get("OARLOCK_HOST") or os.uname().nodename
+
+
 def database_path(store: str | None) -> Path | None:
     """The SQLite file that a `store` option names, or None for `memory`."""
     store = store or os.environ.get("OARLOCK_STORE")
