@@ -1,6 +1,7 @@
 PYTHON ?= python3
 UV_VERSION := 0.13.15
 BIN := .venv/bin
+NODE_BIN := node_modules/.bin
 UV := .cache/uv/bin/uv
 
 .PHONY: setup demo test test-real lint bench lock
@@ -22,21 +23,29 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n 2 --ignore tests/real -m "not slow"
 
-test-real: setup
-	$(BIN)/pytest -q -n 2 --ignore tests/real -m slow
+test-real: setup node_modules/.installed
 	$(BIN)/python -m tests.real.install
+	$(BIN)/pytest -q -n 2 --ignore tests/real -m slow
 	$(BIN)/pytest -q --timeout 300 tests/real
 
-lint: setup
+node_modules/.installed: package.json package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund --silent
+	touch $@
+
+lint: setup node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.page.openapi | $(NODE_BIN)/openapi-typescript --output .cache/api.d.ts >/dev/null
+	$(NODE_BIN)/tsc
+	$(NODE_BIN)/biome ci --error-on-warnings
 
 bench: setup
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/inbox.py
 	$(BIN)/python benchmarks/streams.py
+	$(BIN)/python benchmarks/page.py
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,5 +1,6 @@
 """Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -40,6 +41,17 @@ def npm(*packages):
     return install
 
 
+def install_chromium():
+    if shutil.which("chromium"):
+        return
+    if os.geteuid() or not shutil.which("apt-get"):
+        sys.exit("The page's tests need chromium on PATH. Install your system's package, and run this again.")
+    print("Installing chromium", flush=True)
+    for command in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
+        quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        subprocess.run(["apt-get", "-qq", *command], env=quiet, stdout=subprocess.DEVNULL, check=True)
+
+
 def install_model(target):
     from huggingface_hub import hf_hub_download
 
@@ -64,6 +76,7 @@ COMPONENTS = {
 
 def main():
     ROOT.mkdir(parents=True, exist_ok=True)
+    install_chromium()
     for target, install in COMPONENTS.items():
         done = target.with_name(f"{target.name}.installed")
         if not (done.exists() and target.exists()):

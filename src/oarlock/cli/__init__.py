@@ -57,6 +57,7 @@ for command in (
     app.command()(command)
 for module in (agents, runs, sessions, schedules, memory, secrets):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
+app.command("open")(serve.open_)
 app.add_typer(install.skill, name="skill")
 
 

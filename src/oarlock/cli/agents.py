@@ -9,7 +9,7 @@ from oarlock import AgentSpec, ConfigError, Runtime
 from oarlock.cli.command import JsonFlag, StoreFlag, execute, group, write_new
 from oarlock.cli.completion import agent_names
 from oarlock.cli.render import age, brief, show_list
-from oarlock.cli.terminal import say, say_json
+from oarlock.cli.terminal import say, say_diff, say_json
 from oarlock.protocol.codec import encode
 from oarlock.protocol.names import SECRET
 
@@ -125,6 +125,17 @@ def versions(name: Name, store: StoreFlag = None, as_json: JsonFlag = False) -> 
     async def body(rt: Runtime) -> None:
         found = await rt.agents.versions(name)
         show_list(found, as_json, lambda v: (f"{v.name}@{v.version}", f"{age(v.saved_at)} ago"), "It is a starter.")
+
+    execute(store, body)
+
+
+@app.command()
+def diff(first: Name, second: Name, store: StoreFlag = None) -> None:
+    """Show what differs between two agents or versions, such as NAME@1 and NAME."""
+
+    async def body(rt: Runtime) -> None:
+        if text := await rt.agents.diff(first, second):
+            say_diff(text, err=False)
 
     execute(store, body)
 

@@ -32,6 +32,7 @@ def list_(
     agent: Annotated[Text, Option(metavar="NAME", help="Only this agent's, wherever it ran.")] = None,
     status: Annotated[Text, Option(help="Such as running, waiting, success or error.")] = None,
     schedule: Annotated[Text, Option(metavar="NAME", help="Only this schedule's.")] = None,
+    search: Annotated[Text, Option(metavar="WORDS", help="Only those with these in their title, agent or id.")] = None,
     limit: LimitFlag = 50,
     after: Annotated[Text, Option(metavar="ID", help="The page after this run.")] = None,
     store: StoreFlag = None,
@@ -44,7 +45,9 @@ def list_(
 
     async def body(rt: Runtime) -> None:
         wanted: Any = status
-        found = await rt.runs.list(agent=agent, status=wanted, schedule=schedule, limit=limit, after=after)
+        found = await rt.runs.list(
+            agent=agent, status=wanted, schedule=schedule, search=search, limit=limit, after=after
+        )
         show_list(found, as_json, row, "There are no runs.")
         if len(found) == limit and not as_json:
             say(f"For more: --after {found[-1].id}", "dim")

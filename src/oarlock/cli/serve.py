@@ -1,6 +1,11 @@
-"""`oarlock serve`, `token` and `mcp`."""
+"""`oarlock serve`, `open`, `token` and `mcp`."""
 
-from typing import Annotated
+import asyncio
+import re
+import socket
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Annotated, Any
+from urllib.parse import quote
 
 from typer import Argument, Option
 
@@ -12,46 +17,106 @@ from oarlock.cli.command import (
     StoreFlag,
     execute,
     execute_here,
+    server_in,
     show_warnings,
 )
 from oarlock.cli.flags import Text, Texts
 from oarlock.cli.terminal import say
 from oarlock.runtime import token as tokens
 from oarlock.store import location
+from oarlock.tools.threads import in_thread
+
+LOOPBACK, PORT, MAX_ACTIVE_RUNS, DRAIN = "127.0.0.1", 2137, 1000, 10.0
+PortFlag = Annotated[int, Option(min=0, max=65535, help="With 0, any that is free.")]
+_VIEWS = {"run": "runs", "ses": "chat", "req": "inbox"}
+
+
+async def _serve(
+    rt: Runtime,
+    host: str,
+    port: int,
+    drain: float,
+    access: Mapping[str, Any],
+    then: Callable[[str], Coroutine[Any, Any, None]] | None = None,
+) -> None:
+    from oarlock.server import serving
+
+    no_auth = access.get("token") is False
+    # The port first, so that a second server takes up no runs before it fails.
+    with serving.listen(host, port, loopback_only=no_auth) as listener:
+        app = create_app(rt, **access)
+        await rt.info()
+        show_warnings("oarlock", "uvicorn")
+        address, number = listener.getsockname()[:2]
+        url = f"http://{f'[{address}]' if ':' in address else address}:{number}"
+        advice = "Any program on this machine can use it." if no_auth else "`oarlock token` prints its token."
+        say(f"Serving on {url} . {'Ctrl-C stops it.' if then else advice}")
+        await rt.start()
+        jobs = [serving.serve(rt, app, listener, drain), *([then(url)] if then else [])]
+        await asyncio.gather(*jobs)
 
 
 def serve(
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="With 0, any that is free.")] = 2137,
+    host: Annotated[str, Option(help="The address to listen on.")] = LOOPBACK,
+    port: PortFlag = PORT,
     no_auth: Annotated[bool, Option("--no-auth", help="Ask for no token. On loopback only.")] = False,
     allow_host: Annotated[
         Texts, Option(metavar="NAME", help="A name that it is reached by, as through a proxy.")
     ] = None,
     allow_origin: Annotated[Texts, Option(metavar="URL", help="A site whose pages may call it, with CORS.")] = None,
-    max_active_runs: Annotated[int, Option(help="Further runs are queued.")] = 1000,
+    max_active_runs: Annotated[int, Option(help="Further runs are queued.")] = MAX_ACTIVE_RUNS,
     webhook: Annotated[Text, Option(metavar="URL", help="Is told of new requests and finished runs.")] = None,
     retention_days: RetentionFlag = None,
-    drain: DrainFlag = 10.0,
+    drain: DrainFlag = DRAIN,
     store: LocalStoreFlag = None,
 ) -> None:
-    """Serve the HTTP API. It also fires schedules, and continues the runs that lost their process."""
+    """Serve the web page and the HTTP API. It also fires schedules, and continues the runs that lost their process."""
 
     async def body(rt: Runtime) -> None:
-        from oarlock.server import serving
-
-        # The port first, so that a second server takes up no runs before it fails.
-        with serving.listen(host, port, loopback_only=no_auth) as listener:
-            app = create_app(rt, token=not no_auth, hosts=allow_host or (), origins=allow_origin or ())
-            await rt.info()
-            show_warnings("oarlock", "uvicorn")
-            address, number = listener.getsockname()[:2]
-            access = "Any program on this machine can use it." if no_auth else "`oarlock token` prints its token."
-            say(f"Serving on http://{f'[{address}]' if ':' in address else address}:{number} . {access}")
-            await rt.start()
-            await serving.serve(rt, app, listener, drain)
+        access = {"token": not no_auth, "hosts": allow_host or (), "origins": allow_origin or ()}
+        await _serve(rt, host, port, drain, access)
 
     execute_here(
         store, body, timers=True, retention_days=retention_days, webhook=webhook, max_active_runs=max_active_runs
+    )
+
+
+def _running_on(port: int) -> str | None:
+    with socket.socket() as probe:
+        return f"http://{LOOPBACK}:{port}" if port and probe.connect_ex((LOOPBACK, port)) == 0 else None
+
+
+def open_(
+    id: Annotated[str, Argument(metavar="[WHAT]", help="A run, a session, a request or an agent to show.")] = "",
+    port: PortFlag = PORT,
+    browser: Annotated[bool, Option(help="With --no-browser, it only prints the link.")] = True,
+    store: StoreFlag = None,
+) -> None:
+    """Open the web page, signed in. If no server is on the port, this becomes one, until Ctrl-C."""
+    view = f"/{_VIEWS.get(id[:3]) if re.fullmatch(r'(run|ses|req)_[0-9a-f]+', id) else 'agents'}/{quote(id)}"
+
+    async def show(url: str) -> None:
+        import webbrowser
+
+        from oarlock.client.transport import Transport
+        from oarlock.protocol.api import Ticket
+
+        http = Transport(url, None, 0)
+        try:
+            ticket = (await http.send("POST", "/tickets", Ticket)).ticket
+        finally:
+            await http.close()
+        link = f"{http.url}/#{view if id else '/inbox'}?ticket={ticket}"
+        say("This link signs in one browser, within five minutes:")
+        say(link, err=False)
+        if browser and not await in_thread(webbrowser.open, link):
+            say("No browser could be started here. Paste the link into one.", "yellow")
+
+    # With a store of its own to serve, a port that is in use is an error.
+    if url := server_in(store) or (store is None and _running_on(port)):
+        execute_here("memory", lambda rt: show(url))
+    execute_here(
+        store, lambda rt: _serve(rt, LOOPBACK, port, DRAIN, {}, show), timers=True, max_active_runs=MAX_ACTIVE_RUNS
     )
 
 

@@ -70,6 +70,9 @@ class Agents(_Remote):
     async def export(self, reference: str, format: str = "yaml") -> str:
         return (await self._http.get(f"{_agent(reference)}/export", api.Text, format=format)).text
 
+    async def diff(self, first: str, second: str) -> str:
+        return (await self._http.get(f"{_agent(first)}/diff/{part(second, reserved=())}", api.Text)).text
+
     async def delete(self, name: str) -> None:
         await self._http.call("DELETE", _agent(name))
 
@@ -86,12 +89,14 @@ class Runs(_Remote):
         agent: str | None = None,
         status: RunStatus | None = None,
         schedule: str | None = None,
+        search: str | None = None,
         limit: int | None = None,
         after: str | None = None,
     ) -> builtins.list[RunInfo]:
         if session_id is None:
-            return await self._http.items("/runs", RunInfo, limit, after, agent=agent, status=status, schedule=schedule)
-        if any(value is not None for value in (agent, status, schedule, limit, after)):
+            filters = {"agent": agent, "status": status, "schedule": schedule, "search": search}
+            return await self._http.items("/runs", RunInfo, limit, after, **filters)
+        if any(value is not None for value in (agent, status, schedule, search, limit, after)):
             raise ConfigError("A session's runs are listed whole. Give a session, or filters, not both.")
         return await self._http.items(f"/sessions/{part(session_id)}/runs", RunInfo)
 

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 MAX_BODY_BYTES = 32_000_000
 MAX_PAGE = 1000
+MAX_MARKDOWN_CHARS = 1_000_000
 
 Position = Annotated[int, Meta(ge=0, lt=1 << 53)]
 Mode = Annotated[
@@ -231,6 +232,18 @@ class NewSchedule(Body, frozen=True, kw_only=True):
     overlap: str = "skip"
     cwd: str = "."
     replace: bool = False
+
+
+class Ticket(Body, frozen=True, kw_only=True):
+    ticket: str
+
+
+class Token(Struct, frozen=True):
+    token: str
+
+
+class Texts(Body, frozen=True, kw_only=True):
+    texts: Annotated[list[str], Meta(max_length=MAX_PAGE)]
 
 
 class Trust(Body, frozen=True, kw_only=True):

@@ -187,7 +187,10 @@ class Change(Struct, frozen=True):
 
 
 class RuntimeInfo(Struct, frozen=True):
-    """The counts are of the runs that this runtime hosts. `last_change` is a position for `changes`."""
+    """The counts are of the runs that this runtime hosts. `last_change` is a position for `changes`.
+
+    `cwd` is where a run works unless it is told otherwise.
+    """
 
     version: str
     host_id: str
@@ -195,3 +198,4 @@ class RuntimeInfo(Struct, frozen=True):
     queued_runs: int
     max_active_runs: int | None
     last_change: int
+    cwd: str

@@ -104,6 +104,13 @@ class Agents:
 
         return written(await self.get(reference), format)
 
+    async def diff(self, first: str, second: str) -> str:
+        """A unified diff between two agents, or two versions of one, as YAML."""
+        from difflib import unified_diff
+
+        before, after = (await self.export(first)).splitlines(), (await self.export(second)).splitlines()
+        return "\n".join(unified_diff(before, after, first, second, lineterm=""))
+
     async def delete(self, name: str) -> None:
         """With all its versions, unless an agent or a schedule uses it. Its runs stay, and can be continued."""
         if split_reference(name)[1] is not None:

@@ -48,21 +48,23 @@ class Runs:
         agent: str | None = None,
         status: RunStatus | None = None,
         schedule: str | None = None,
+        search: str | None = None,
         limit: int | None = None,
         after: str | None = None,
     ) -> builtins.list[RunInfo]:
         """Newest first, and without children unless they are the `agent`'s. `after` is the last id of the page before.
 
+        `search` has words that must all be in a run's title, its agent's name or its id, in any case.
         With a `session_id`, that session's runs with all their children, in the order that they began.
         """
         if session_id is not None:
-            if any(value is not None for value in (agent, status, schedule, limit, after)):
+            if any(value is not None for value in (agent, status, schedule, search, limit, after)):
                 raise ConfigError("A session's runs are listed whole. Give a session, or filters, not both.")
             return await lookups.runs(self._store, await lookups.root(self._store, session_id))
         if status is not None and status not in _STATUSES:
             raise ConfigError(f"Unknown status {status!r}. {suggestion(str(status), _STATUSES)}")
         after = after and (await lookups.find(self._store, after, "run")).id
-        return await lookups.recent_runs(self._store, limit, after, agent, status, schedule)
+        return await lookups.recent_runs(self._store, limit, after, agent, status, schedule, search)
 
     async def get(self, id: str) -> RunDetail:
         return _detail(await self._past(id))

@@ -182,7 +182,8 @@ class Runtime:
         services = self._services
         queued = sum(host.queued for host in services.hosts)
         counts = len(services.hosts) - queued, queued, services.max_active_runs
-        return RuntimeInfo(version("oarlock"), services.host_id, *counts, await self._store.db.run(changes.last))
+        last = await self._store.db.run(changes.last)
+        return RuntimeInfo(version("oarlock"), services.host_id, *counts, last, os.getcwd())
 
     async def request(self, id: str) -> Request:
         """A request, whether it is still open or not."""

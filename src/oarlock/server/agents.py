@@ -66,6 +66,12 @@ async def export_agent(rt: Rt, name: FromPath[str], format: FromQuery[Literal["y
     return Text(await rt.agents.export(name, format))
 
 
+@get("/agents/{name:str}/diff/{other:str}")
+async def diff_agents(rt: Rt, name: FromPath[str], other: FromPath[str]) -> Text:
+    """A unified diff, such as from `name@2` to `name@3`."""
+    return Text(await rt.agents.diff(name, other))
+
+
 @post("/agent-files", status_code=200)
 async def import_agents(rt: Rt, data: JSONBody[AgentFiles]) -> Page[AgentSpec]:
     """Save the agents in YAML, JSON or Markdown texts, all or none."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from litestar import Litestar, Request, Response, Router, get
+from litestar.datastructures import State
 from litestar.di import Provide
 from litestar.exceptions import HTTPException
 from litestar.handlers import HTTPRouteHandler
@@ -18,7 +19,7 @@ from oarlock.protocol.api import MAX_BODY_BYTES, ErrorBody, Problem
 from oarlock.protocol.codec import encode
 from oarlock.protocol.names import suggestion
 from oarlock.runtime.runtime import Runtime
-from oarlock.server import agents, inbox, install, openapi, runs, sessions, stored
+from oarlock.server import agents, browser, inbox, install, openapi, runs, sessions, stored
 from oarlock.server.replies import current, problem_of
 
 MAX_DEPTH = 128
@@ -28,6 +29,7 @@ logger = logging.getLogger("oarlock")
 #: The first that fits.
 _STATUSES = {
     errors.NotFoundError: 404,
+    errors.AccessError: 403,
     **dict.fromkeys((errors.MissingCodeError, errors.SecretsKeyError, errors.ConflictError), 409),
     **dict.fromkeys((errors.SessionBusyError, errors.RequestClosedError), 409),
     **dict.fromkeys((errors.ConfigError, errors.HookError), 400),
@@ -78,7 +80,8 @@ def _cause(request: Request[Any, Any, Any], error: HTTPException) -> tuple[str, 
         field = None if (key := error.extra[0].get("key")) == "data" else key
         return f"{f'{field}: ' if field else ''}{error.extra[0].get('message'):.1000}.", field
     if error.status_code == HTTP_413_REQUEST_ENTITY_TOO_LARGE:
-        return f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes.", None
+        handler: Any = request.route_handler
+        return f"The body is larger than the limit of {handler.resolve_request_max_body_size():,} bytes.", None
     if error.status_code in (404, 405):
         route = f"{request.scope.get('method')} {request.scope['path']:.200}"
         return f"There is no route {route}. /api/openapi.json lists them.", None
@@ -120,10 +123,14 @@ def application(runtime: Runtime) -> Litestar:
             [
                 Router(
                     "/api",
-                    route_handlers=[*map(_router, (agents, runs, sessions, inbox, stored, install)), get_document],
+                    route_handlers=[
+                        *map(_router, (agents, runs, sessions, inbox, stored, install, browser)),
+                        get_document,
+                    ],
                 )
             ],
             dependencies={"rt": Provide(started)},
+            state=State({"tickets": {}}),
             request_class=_Request,
             request_max_body_size=MAX_BODY_BYTES,
             before_request=_before,

@@ -1,4 +1,4 @@
-"""Who may call the API: the checks of Host, Origin and token, before a body is read."""
+"""Who may have what: the checks of Host, Origin and token, before a body is read."""
 
 import hmac
 import re
@@ -9,11 +9,12 @@ from oarlock.protocol.api import ErrorBody, Problem
 from oarlock.protocol.codec import encode
 from oarlock.protocol.errors import AccessError, ConfigError
 from oarlock.runtime import token as tokens
+from oarlock.server import page
 from oarlock.store import location
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-#: For a supervisor or a load balancer. It says nothing but that the server is up.
-OPEN_PATH = "/api/health"
+#: The first says nothing but that the server is up. The second takes a ticket, and so only a short body.
+OPEN_PATHS = ("/api/health", "/api/sign-in")
 
 _HOST = re.compile(r"([a-z0-9._-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 _ORIGIN = re.compile(rf"https?://({_HOST.pattern})")
@@ -50,11 +51,17 @@ class Guard:
         added = _ALWAYS
         if origin in self._origins:
             added = [*added, (b"access-control-allow-origin", origin.encode()), (b"vary", b"origin")]
-        if problem := self._foreign(headers, origin, scope.get("server")):
+        if problem := self._foreign_host(headers, scope.get("server")):
+            return await _respond(send, 403, added, problem)
+        # Before the other checks, so that a link from elsewhere opens the page.
+        if scope["method"] in ("GET", "HEAD") and (asset := page.assets().get(path)):
+            fresh = asset.etag in headers.get("if-none-match", "")
+            return await _send(send, 304 if fresh else 200, asset.headers, b"" if fresh else asset.data)
+        if problem := self._foreign_page(headers, origin):
             return await _respond(send, 403, added, problem)
         if scope["method"] == "OPTIONS" and origin in self._origins:
             return await _respond(send, 204, added + _PREFLIGHT, None)
-        if path != OPEN_PATH and not self._admits(headers.get("authorization", "")):
+        if path not in OPEN_PATHS and not self._admits(headers.get("authorization", "")):
             problem = "Send the header `Authorization: Bearer TOKEN`, with what `oarlock token` prints on the server."
             return await _respond(send, 401, [*added, (b"www-authenticate", b"Bearer")], problem)
 
@@ -66,13 +73,16 @@ class Guard:
         await self._app({**scope, "path": path, "root_path": "", "prefix": prefix}, receive, with_headers)
         return None
 
-    def _foreign(self, headers: dict[str, str], origin: str, server: Any) -> str | None:
+    def _foreign_host(self, headers: dict[str, str], server: Any) -> str | None:
         """A name that an attacker controls can be made to point here, so only known ones are answered."""
         host = headers.get("host", "").lower()
         name = found[1] if (found := _HOST.fullmatch(host)) else ""
         address = (server[0], f"[{server[0]}]") if server and re.fullmatch(r"[0-9a-f:.]+", server[0]) else ()
         if name not in (*LOOPBACK, *address, *self._hosts) and host not in self._hosts:
             return f"The host {host!r:.100} is not allowed. If it is yours, add it with --allow-host, or `hosts`."
+        return None
+
+    def _foreign_page(self, headers: dict[str, str], origin: str) -> str | None:
         if not origin:
             # A browser names no origin when a page of another site loads a URL as an image or a link.
             return (
@@ -80,8 +90,8 @@ class Guard:
                 if headers.get("sec-fetch-site", "").endswith("-site")
                 else None
             )
-        page = found[1] if (found := _ORIGIN.fullmatch(origin)) else None
-        if page != host and page not in self._hosts and origin not in self._origins:
+        site = found[1] if (found := _ORIGIN.fullmatch(origin)) else None
+        if site != headers.get("host", "").lower() and site not in self._hosts and origin not in self._origins:
             return (
                 f"The origin {origin!r:.100} is not allowed. If it is yours, add it with --allow-origin, or `origins`."
             )
@@ -109,6 +119,10 @@ def _each(values: Sequence[str], pattern: re.Pattern[str], wanted: str) -> froze
 
 async def _respond(send: Any, status: int, headers: list[tuple[bytes, bytes]], problem: str | None) -> None:
     body = encode(ErrorBody(Problem(AccessError.code, problem))) if problem else b""
-    about = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))] if body else []
-    await send({"type": "http.response.start", "status": status, "headers": headers + about})
+    await _send(send, status, [*headers, (b"content-type", b"application/json")] if body else headers, body)
+
+
+async def _send(send: Any, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+    length = [(b"content-length", b"%d" % len(body))] if body else []
+    await send({"type": "http.response.start", "status": status, "headers": headers + length})
     await send({"type": "http.response.body", "body": body})

@@ -14,7 +14,7 @@ from oarlock.protocol.codec import encode
 from oarlock.protocol.records import Change
 from oarlock.protocol.spec import AgentSpec
 from oarlock.server import sse
-from oarlock.server.guard import OPEN_PATH
+from oarlock.server.guard import OPEN_PATHS
 
 _REF = "#/components/schemas/{name}"
 _FRAME = {
@@ -50,7 +50,7 @@ def document(app: Litestar) -> dict[str, Any]:
             operation["responses"] |= {"4XX": error, "503": error}
             if stream := operation["responses"].get("200", {}).get("content", {}).get(sse.MEDIA_TYPE):
                 stream["schema"] = _FRAME
-            if path == OPEN_PATH:
+            if path in OPEN_PATHS:
                 operation["security"] = []
             # These routes leave it to the runtime to read the spec, so that an error has a suggestion.
             if (method, path) in (("post", "/api/agents"), ("put", "/api/agents/{name}")):

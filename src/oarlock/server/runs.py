@@ -42,11 +42,14 @@ async def list_runs(
     agent: FromQuery[str | None] = None,
     status: FromQuery[RunStatus | None] = None,
     schedule: FromQuery[str | None] = None,
+    search: Annotated[str | None, QueryParameter(description="Words of the title, the agent or the id.")] = None,
     limit: Limit = PAGE,
     after: After = None,
 ) -> Page[RunInfo]:
     """Newest first."""
-    found = await rt.runs.list(agent=agent, status=status, schedule=schedule, limit=limit + 1, after=after)
+    found = await rt.runs.list(
+        agent=agent, status=status, schedule=schedule, search=search, limit=limit + 1, after=after
+    )
     return page(found, limit, lambda run: run.id)
 
 

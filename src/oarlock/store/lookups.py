@@ -16,6 +16,7 @@ from oarlock.store.log import Store
 
 Kind = Literal["session", "run", "request"]
 SHORTEST_ID = 8
+MAX_SEARCH_CHARS = 200
 
 _SOURCES = {
     "session": "SELECT t.id, t.id, t.root_id FROM sessions t",
@@ -148,7 +149,13 @@ async def runs(store: Store, root_id: str) -> list[RunInfo]:
 
 
 async def recent_runs(
-    store: Store, limit: int | None, after: str | None, agent: str | None, status: str | None, schedule: str | None
+    store: Store,
+    limit: int | None,
+    after: str | None,
+    agent: str | None,
+    status: str | None,
+    schedule: str | None,
+    search: str | None,
 ) -> list[RunInfo]:
     """Those at the top of their trees; or an agent's, wherever they are."""
     agent, version = split_reference(agent) if agent else (None, None)
@@ -159,9 +166,13 @@ async def recent_runs(
         "status = ?": status,
         "schedule = ?": schedule and well_formed(schedule),
     }
+    if len(search := well_formed(search or "")) > MAX_SEARCH_CHARS:
+        raise ConfigError(f"A search has {MAX_SEARCH_CHARS} characters at most.")
+    words = search.replace("\0", " ").split()
     conditions = [*(condition for condition, value in where.items() if value), *["parent_id IS NULL"] * (not agent)]
+    conditions += ["instr(lower(coalesce(title, '') || ' ' || agent || ' ' || id), lower(?)) > 0"] * len(words)
     sql = f"{_RUNS} WHERE {' AND '.join(conditions)} ORDER BY started_at DESC, id DESC LIMIT ?"
-    values = (*filter(None, where.values()), page(limit))
+    values = (*filter(None, where.values()), *words, page(limit))
     return [RunInfo(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
 
 

@@ -160,6 +160,7 @@ class Database:
         db = sqlite3.connect(self._path or ":memory:", LOCK_WAIT, isolation_level=None, check_same_thread=False)
         try:
             version = version_of(db, self.name)
+            db.create_function("lower", 1, str.lower, deterministic=True)  # SQLite's own knows only A to Z.
             _use_wal(db)
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")

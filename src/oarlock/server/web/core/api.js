@@ -1,0 +1,97 @@
+// Requests to the HTTP API, with its errors as exceptions.
+
+import { settings } from "./storage.js";
+
+/** It gets the event `signed-out` when the server refuses the token. */
+export const access = new EventTarget();
+
+export class ApiError extends Error {
+  /** @param {string} code @param {string} message @param {string | null} field */
+  constructor(code, message, field = null) {
+    super(message);
+    this.code = code;
+    this.field = field;
+  }
+}
+
+export const unreachable = () =>
+  new ApiError("offline", "The server cannot be reached. If it has stopped, start it again with `oarlock open`.");
+
+/** A path whose values are one segment each, whatever they hold.
+ * @param {TemplateStringsArray} parts @param {(string | number)[]} values */
+export function path(parts, ...values) {
+  const segment = (/** @type {string | number} */ value) =>
+    // A browser resolves . and .. even when they are escaped.
+    encodeURIComponent(
+      String(value)
+        .toWellFormed()
+        .replace(/^\.{1,2}$/, "_$&"),
+    ).replaceAll("%40", "@");
+  return String.raw({ raw: parts }, ...values.map(segment));
+}
+
+/** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
+
+/** @param {string} to @param {Query} query what is empty is left out */
+export function withQuery(to, query) {
+  const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined && value !== "");
+  return given.length ? `${to}?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : to;
+}
+
+/** @param {string} method @param {string} to @param {{body?: unknown, query?: Query, signal?: AbortSignal}} options */
+export async function request(method, to, { body, query = {}, signal } = {}) {
+  const token = settings.get("token");
+  let response;
+  try {
+    response = await fetch(withQuery(`api${to}`, query), {
+      method,
+      signal,
+      headers: token ? { authorization: `Bearer ${token}` } : {},
+      body: body instanceof Blob || body === undefined ? body : JSON.stringify(body, wellFormed),
+    });
+  } catch (error) {
+    throw signal?.aborted ? error : unreachable();
+  }
+  if (response.ok) return response;
+  if (response.status === 401) access.dispatchEvent(new Event("signed-out"));
+  const problem = (await response.json().catch(() => null))?.error;
+  if (problem?.code) throw new ApiError(problem.code, problem.message, problem.field);
+  if (response.status >= 500) throw unreachable();
+  throw new ApiError("proxy", `Something between here and the server answered with status ${response.status}.`);
+}
+
+/** @param {string} _ @param {unknown} value */
+const wellFormed = (_, value) => (typeof value === "string" ? value.toWellFormed() : value);
+
+/** @param {string} to @param {Query} query @param {AbortSignal} [signal] @returns {Promise<any>} */
+export const get = async (to, query = {}, signal) => (await request("GET", to, { query, signal })).json();
+
+/** @param {string} method @param {string} to @param {unknown} [body] @param {Query} [query] @returns {Promise<any>} */
+export async function send(method, to, body, query) {
+  const response = await request(method, to, { body, query });
+  return response.status === 204 ? null : response.json();
+}
+
+/** The items of every page of a list. @param {string} to @param {Query} query @returns {Promise<any[]>} */
+export async function all(to, query = {}) {
+  const items = [];
+  let after = null;
+  do {
+    const page = await get(to, { ...query, limit: 1000, after });
+    items.push(...page.items);
+    after = page.next;
+  } while (after !== null);
+  return items;
+}
+
+/** Saves it under a type that no browser shows. @param {string} name @param {BlobPart} data */
+export function saveAs(name, data) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([data], { type: "application/octet-stream" }));
+  link.download = name;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** @param {string} name @param {string} from */
+export const download = async (name, from) => saveAs(name, await (await request("GET", from)).blob());
