@@ -14,9 +14,11 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOU
 async def chromium():
     program = shutil.which("chromium")
     assert program, "chromium is not on PATH. `make test-real` installs it."
-    async with async_playwright() as playwright:
-        async with await playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
-            yield browser
+    async with (
+        async_playwright() as driver,
+        await driver.chromium.launch(executable_path=program, args=FLAGS) as browser,
+    ):
+        yield browser
 
 
 async def new_page(browser, **options):

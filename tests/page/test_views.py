@@ -20,9 +20,7 @@ async def test_no_view_has_a_serious_finding_or_is_wider_than_the_screen(page, r
         await page.set_viewport_size({"width": width, "height": 800})
         for name, to in views.items():
             await visit(page, to)
-            await page.locator(".markdown > .plain:not(:empty), .inside > div > .spinner").first.wait_for(
-                state="detached"
-            )
+            await page.locator(".markdown > .plain:not(:empty), .spinner").first.wait_for(state="detached")
             await page.screenshot(path=tmp_path / f"{look}-{name}.png")
             failed = await page.get_by_role("alert").filter(has_text="Try again").all_inner_texts()
             if found := failed + await overflowing(page) + await serious_findings(page):

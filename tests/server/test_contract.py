@@ -68,6 +68,8 @@ async def test_agents(rt, work):
     assert [await rt.agents.get(name) for name in ("poet@1", "poet", "flow")] == [first, second, flow]
     assert (second.max_turns, second.system_prompt) == (2, None)
     assert [item.version for item in await rt.agents.versions("poet")] == [1, 2]
+    assert (await rt.agents.diff("poet@1", "poet")).startswith("--- poet@1\n+++ poet\n@@")
+    assert await rt.agents.diff("poet@2", "poet") == ""
     write(work, {"copy.md": (await rt.agents.export("poet@1", "md")).replace("poet", "copy")})
     assert (await rt.agents.load("copy.md"))[0].system_prompt == "Écris."
     assert (await rt.runs.get((await rt.run(first, "Go")).run_id)).version == 1
@@ -326,3 +328,20 @@ async def test_what_the_install_has(rt, work):
     assert (await rt.discover("native", probe=True)).require("native").capabilities.durable
     with pytest.raises(ConfigError, match="To install it"):
         (await rt.discover()).require("codex")
+
+
+async def test_runs_are_searched_by_all_the_words_in_any_case(rt, model):
+    first, second = [
+        (await rt.run(agent, text)).run_id for agent, text in (("summarizer", "Ärger 100%"), ("coder", "a_b"))
+    ]
+    for words, found in {
+        "äRGER summ": [first],
+        "%": [first],
+        "a_b": [second],
+        second[:12]: [second],
+        "ärger coder": [],
+        " ": [second, first],
+    }.items():
+        assert [run.id for run in await rt.runs.list(search=words)] == found, words
+    with pytest.raises(ConfigError, match="200 characters"):
+        await rt.runs.list(search="x" * 201)

@@ -50,7 +50,8 @@ async def test_it_asks_for_the_token_which_only_its_user_can_read(server, http, 
     routes = [(method, re.sub(r"\{\w+\}", "x", path)) for path, methods in paths.items() for method in methods]
     async with client(server.url) as bare:
         statuses = {route: (await bare.request(*route)).status for route in routes}
-        assert statuses.pop(("get", "/api/health")) == 200 and set(statuses.values()) == {401} and len(statuses) >= 40
+        assert (statuses.pop(("get", "/api/health")), statuses.pop(("post", "/api/sign-in"))) == (200, 400)
+        assert set(statuses.values()) == {401} and len(statuses) >= 40
         for header in ("Bearer wrong", "Bearer é", "Basic eDp5", "Bearer"):
             assert (await bare.get("/api/agents", headers={"authorization": header})).status == 401
     assert cli("token", "--new").returncode == 0 and (await http.get("/api/agents")).status == 401
