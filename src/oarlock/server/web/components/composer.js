@@ -15,8 +15,8 @@ const MAX_FILE_BYTES = 32_000_000;
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-/** @param {string} name @param {string} text */
-export const prefill = (name, text) => drafts.set(`message:${name}`, { text, files: [], key: newKey() });
+/** @param {string} name @param {string} text @param {Api<"FileInfo">[]} files */
+export const prefill = (name, text, files) => drafts.set(`message:${name}`, { text, files, key: newKey() });
 
 /** @param {string} name of its draft @param {(message: Message) => Promise<unknown>} deliver @param {Content[]} controls */
 export function composer(name, deliver, ...controls) {

@@ -22,7 +22,7 @@ function activity({ run, open, queue }) {
     run.unfinished &&
       !open.size &&
       h("p", "note", h("span", "spinner"), run.result ? "Waiting to be continued…" : doing),
-    run.unfinished && run.steering.map(({ content }) => waiting("Before its next step", content)),
+    run.steering.map(({ content }) => waiting(run.unfinished ? "Before its next step" : "Not delivered", content)),
     queue.map(({ content }) => waiting("After this run", content)),
   ];
 }

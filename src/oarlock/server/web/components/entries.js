@@ -20,7 +20,7 @@ import { callout, prose } from "./states.js";
  * @property {string} sessionId
  * @property {AbortSignal} signal
  * @property {(child: Transcript) => Entry} nest
- * @property {(point: {at?: number, before?: number}, text?: string) => unknown} [fork]
+ * @property {(point: {at?: number, before?: number}, text?: string, files?: Api<"FileBlock">[]) => unknown} [fork]
  */
 
 /** @param {Said} item @param {Scene} scene @returns {Entry} */
@@ -29,9 +29,11 @@ function said({ event }, scene) {
   if (event.source !== "user" && event.source !== "steer") {
     return { element: folded("Told to the model", () => h("p", "plain", textOf(event.content)), "folded note") };
   }
-  const files = event.content.map((block) => block.type === "file" && fileChip(block, scene.sessionId, scene.signal));
+  const attached = event.content.filter((block) => block.type === "file");
+  const files = attached.map((file) => fileChip(file, scene.sessionId, scene.signal));
   const { fork } = scene;
-  const again = fork && button("Edit in a fork", () => fork({ before: event.seq }, own), { icon: "edit", bare: true });
+  const again =
+    fork && button("Edit in a fork", () => fork({ before: event.seq }, own, attached), { icon: "edit", bare: true });
   const hooks = added.length > 0 && folded("Added by hooks", () => h("p", "plain", added.join("\n")));
   return {
     element: h("div", "said", h("div", "tools", again), h("div", "bubble", files, h("p", "plain", own), hooks)),

@@ -125,12 +125,19 @@ export function clearErrors(within) {
   for (const control of within.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
 }
 
-/** Throws for the first field whose text could not be read, or that is required and empty. @param {Element} within */
-export function checkTyped(within) {
+/** Of the first field whose text could not be read, or that is required and empty. @param {Element} within */
+export function typedError(within) {
   const control = /** @type {HTMLInputElement | null} */ (within.querySelector(".field :invalid"));
   const name = control?.closest("[data-field]")?.getAttribute("data-field");
-  if (control)
-    throw new ApiError("typed", control.validity.valueMissing ? "Fill this in." : control.validationMessage, name);
+  return (
+    control && new ApiError("typed", control.validity.valueMissing ? "Fill this in." : control.validationMessage, name)
+  );
+}
+
+/** @param {Element} within */
+export function checkTyped(within) {
+  const error = typedError(within);
+  if (error) throw error;
 }
 
 /** At the nearest field that holds the one that it names, or else at the top. @param {Element} within @param {unknown} error */
@@ -143,12 +150,16 @@ export function showError(within, error) {
     .sort((a, b) => nameOf(b).length - nameOf(a).length);
   const exact = field && nameOf(field) === named;
   const text = prose(exact ? messageOf(error).replace(`${named}: `, "") : messageOf(error));
-  const control = field?.querySelector("input, select, textarea");
-  const shown = field ? h("p", { class: "problem", id: control && `${control.id}-error` }, text) : callout("bad", text);
+  // An error of a whole group is not the fault of its first field.
+  const single = field?.matches(".field");
+  const control = single ? field.querySelector("input, select, textarea") : null;
+  const shown = single
+    ? h("p", { class: "problem", id: control && `${control.id}-error` }, text)
+    : callout("bad", text);
   shown.classList.add("problem");
   shown.role = "alert";
-  if (field) field.append(shown);
-  else within.prepend(shown);
+  if (single) field.append(shown);
+  else (field ?? within).prepend(shown);
   for (let fold = shown.closest("details"); fold; fold = fold.parentElement?.closest("details") ?? null)
     fold.open = true;
   if (control instanceof HTMLElement) {

@@ -7,6 +7,8 @@ import { graphDrawing } from "./graph.js";
 import { CHECKS, fieldsFor, kindOf, NEW_NODES } from "./node-fields.js";
 import { empty } from "./states.js";
 
+/** @import { Transcript } from "../core/fold.js" */
+
 /** @param {Draft} graph @param {import("./run-options.js").Offer} offer @param {Api<"ToolInfo">[]} tools @param {() => void} changed */
 export function graphEditor(graph, offer, tools, changed) {
   const [canvas, inspector] = [h("div"), h("div", "card stack inspector")];
@@ -16,6 +18,8 @@ export function graphEditor(graph, offer, tools, changed) {
   let selected = nodes.length ? 0 : -1;
   /** @type {ReturnType<typeof graphDrawing> | undefined} */
   let drawing;
+  /** The run that is being tried. @type {Transcript | null} */
+  let tried = null;
 
   function draw() {
     const scrolled = drawing?.element.scrollLeft ?? 0;
@@ -27,6 +31,14 @@ export function graphEditor(graph, offer, tools, changed) {
         : empty("No nodes yet", "Add one above. Each new node comes after the one that is selected."),
     );
     drawing.element.scrollLeft = scrolled;
+    if (tried) drawing.light(tried);
+  }
+
+  /** @param {Transcript | null} log */
+  function light(log) {
+    tried = log;
+    if (log) drawing?.light(log);
+    else draw();
   }
 
   function edited() {
@@ -174,5 +186,5 @@ export function graphEditor(graph, offer, tools, changed) {
     h("div", "row", adders),
     h("div", "columns lopsided", h("div", "stack", canvas, fields(whole, graph, changed, "graph.")), inspector),
   );
-  return { element, reveal, light: (/** @type {import("../core/fold.js").Transcript} */ log) => drawing?.light(log) };
+  return { element, reveal, light };
 }

@@ -33,24 +33,25 @@ export function fieldsFor(node, kind, names) {
   ];
   /** @type {Record<string, Field[]>} */
   const own = {
-    agent: [{ name: "agent", label: "Agent", suggest: names.agents }],
-    tool: [{ name: "tool", label: "Tool", suggest: names.tools }],
+    agent: [{ name: "agent", label: "Agent", suggest: names.agents, required: true }],
+    tool: [{ name: "tool", label: "Tool", suggest: names.tools, required: true }],
     command: [
       {
         name: node.gate ? "gate.command" : "command",
         label: "Command",
         kind: "code",
         help: "The input is on its stdin.",
+        required: true,
       },
     ],
     question: [
-      { name: "question", label: "Question" },
+      { name: "question", label: "Question", required: true },
       { name: "options", label: "Options", kind: "lines", help: "One a line. With none, the answer is free text." },
       { name: "multiple", label: "Several may be chosen", kind: "flag" },
       { name: "default", label: "Answer after the timeout" },
     ],
-    person: [{ name: "gate.person", label: "Question" }],
-    pass_phrase: [{ name: "gate.pass_phrase", label: "Phrase that passes" }],
+    person: [{ name: "gate.person", label: "Question", required: true }],
+    pass_phrase: [{ name: "gate.pass_phrase", label: "Phrase that passes", required: true }],
     verdict: [
       {
         name: "gate.verdict",

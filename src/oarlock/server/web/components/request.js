@@ -54,11 +54,11 @@ function answersFor(request, answer, keys) {
     );
   }
   if (free) {
-    const element = form(
-      () => answer({ decision: "reply", text: text.value }),
-      text,
-      h("div", "row", submit("Answer"), deny),
-    );
+    const reply = () => {
+      if (!text.value.trim()) throw new Error("Write an answer first.");
+      return answer({ decision: "reply", text: text.value });
+    };
+    const element = form(reply, text, h("div", "row", submit("Answer"), deny));
     text.addEventListener("keydown", (event) => sendOnEnter(/** @type {KeyboardEvent} */ (event), element));
     return element;
   }
@@ -70,12 +70,16 @@ function answersFor(request, answer, keys) {
     return h("div", "row", choices, deny);
   }
   const boxes = request.options.map((_, at) => h("input", { type: "checkbox", "aria-keyshortcuts": key(at + 1) }));
-  const chosen = () => choose(request.options.filter((_, at) => boxes[at].checked));
+  const chosen = () => {
+    const ticked = request.options.filter((_, at) => boxes[at].checked);
+    return ticked.length ? choose(ticked) : toast("Tick at least one first.");
+  };
+  const hint = (/** @type {number} */ at) => key(at + 1) && h("kbd", { "aria-hidden": "true" }, at + 1);
   return [
     h(
       "div",
       "row",
-      boxes.map((box, at) => h("label", "chip", box, request.options[at])),
+      boxes.map((box, at) => h("label", "chip", box, request.options[at], hint(at))),
     ),
     h("div", "row", button("Answer", chosen, { class: "primary", key: key("a") }), deny),
   ];
@@ -91,6 +95,13 @@ export function sendOnEnter(event, into) {
 /** @param {Api<"Request">} request @param {{keys?: boolean, where?: Content, answering?: () => void}} options */
 export function requestCard(request, { keys = false, where, answering } = {}) {
   const controls = h("fieldset", "answers");
+  // By the second click of a double one, the next request may have moved under the pointer.
+  const single = (/** @type {MouseEvent} */ event) => {
+    if (event.detail < 2 || !(event.target instanceof Element && event.target.closest("button"))) return;
+    event.stopPropagation();
+    event.preventDefault();
+  };
+  controls.addEventListener("click", single, { capture: true });
 
   /** @param {Draft} response */
   async function answer(response) {

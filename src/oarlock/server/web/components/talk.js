@@ -1,6 +1,6 @@
 // A session that can be talked to: its conversation, live, above the composer.
 
-import { ApiError, path, send } from "../core/api.js";
+import { ApiError, path, request, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { follow, readLog } from "../core/follow.js";
 import { go } from "../core/router.js";
@@ -23,10 +23,16 @@ export async function talk(id, signal, { next = {}, controls } = {}) {
   const session = path`/sessions/${id}`;
   const log = await readLog(session, signal);
 
-  /** @param {{at?: number, before?: number}} point @param {string} [text] */
-  async function fork(point, text) {
+  /** A message can only attach an upload. @param {Api<"FileBlock">} file */
+  async function uploadAgain({ blob, name }) {
+    return send("POST", "/files", await (await request("GET", session + path`/blobs/${blob}`)).blob(), { name });
+  }
+
+  /** @param {{at?: number, before?: number}} point @param {Api<"FileBlock">[]} attached */
+  async function fork(point, text = "", attached = []) {
+    const files = await Promise.all(attached.map(uploadAgain));
     const copy = await send("POST", `${session}/fork`, point);
-    if (text) prefill(copy.id, text);
+    if (text || files.length) prefill(copy.id, text, files);
     go(path`/chat/${copy.id}`);
   }
 

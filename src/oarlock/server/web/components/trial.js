@@ -11,7 +11,7 @@ import { startRun, talk } from "./talk.js";
 /**
  * @param {string} key under which it outlasts a reload @param {Draft} draft
  * @param {(action: () => Promise<unknown>) => Promise<void>} withDraft
- * @param {(log: import("../core/fold.js").Transcript) => void} changed @param {AbortSignal} signal
+ * @param {(log: import("../core/fold.js").Transcript | null) => void} changed @param {AbortSignal} signal
  */
 export function trial(key, draft, withDraft, changed, signal) {
   const element = h("aside", { class: "trial pane", "aria-label": "Try it", hidden: true });
@@ -22,6 +22,7 @@ export function trial(key, draft, withDraft, changed, signal) {
     current.abort();
     current = new AbortController();
     drafts.set(`trial:${key}`, id);
+    changed(null);
   }
 
   /** @param {Content} actions @param {Content} content */

@@ -29,7 +29,11 @@ export function match(views, to) {
   for (const [pattern, view] of Object.entries(views)) {
     const wanted = pattern.split("/").filter(Boolean);
     if (wanted.length === parts.length && wanted.every((part, at) => part === "*" || part === parts[at])) {
-      return { view, args: parts.filter((_, at) => wanted[at] === "*").map(decodeURIComponent) };
+      try {
+        return { view, args: parts.filter((_, at) => wanted[at] === "*").map(decodeURIComponent) };
+      } catch {
+        return null; // It was cut in the middle of an escape.
+      }
     }
   }
   return null;

@@ -3,7 +3,7 @@
 import { agentForm } from "../components/agent-form.js";
 import { badge, button, heading, link, menu, segments } from "../components/controls.js";
 import { confirmDelete } from "../components/dialog.js";
-import { checkTyped, clearErrors, showError } from "../components/form.js";
+import { checkTyped, clearErrors, showError, typedError } from "../components/form.js";
 import { graphEditor } from "../components/graph-editor.js";
 import { offered } from "../components/run-options.js";
 import { callout, loading, report, toast } from "../components/states.js";
@@ -17,6 +17,14 @@ import { drafts } from "../core/storage.js";
 /** @param {string} reference @returns {Promise<Draft>} */
 const fieldsOf = async (reference) =>
   JSON.parse((await get(path`/agents/${reference}/export`, { format: "json" })).text);
+
+/** The same for a draft whose changes have been typed away again. @param {Draft} draft */
+const comparable = (draft) =>
+  JSON.stringify({ permissions: {}, ...draft }, (_, value) =>
+    value && typeof value === "object" && !Array.isArray(value)
+      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : value,
+  );
 
 /** What the editor starts from. @param {Api<"AgentSpec"> | null} saved @param {URLSearchParams} query */
 async function original(saved, query) {
@@ -37,7 +45,7 @@ export async function agentView({ args: [reference], query, signal }) {
   const [start, offer, tools] = await Promise.all([original(saved, query), offered(), all("/tools")]);
   const origin = Object.fromEntries([...query].filter(([name]) => name !== "tab"));
   const key = `agent:${saved?.name ?? JSON.stringify(origin)}`;
-  const untouched = JSON.stringify(start);
+  const untouched = comparable(start);
   /** `version` is the one that the changes were made to. @type {{version: number, draft: Draft}} */
   const work = drafts.get(key) ?? { version: saved?.version ?? 0, draft: start };
   const { draft } = work;
@@ -47,7 +55,7 @@ export async function agentView({ args: [reference], query, signal }) {
   };
   const unsaved = h("span", "row", badge("Unsaved changes", "warn"), button("Discard", discard, { class: "quiet" }));
   const changed = () => {
-    unsaved.hidden = JSON.stringify(draft) === untouched;
+    unsaved.hidden = comparable(draft) === untouched;
     drafts.set(key, unsaved.hidden ? null : work);
   };
 
@@ -84,7 +92,8 @@ export async function agentView({ args: [reference], query, signal }) {
       if (!(error instanceof ApiError && error.field)) throw error;
       open(graph && error.field.startsWith("graph") ? "graph" : "settings");
       graph?.reveal(error.field);
-      showError(editor, error);
+      // The node that is now shown may have an empty field, which says it better.
+      showError(editor, typedError(editor) ?? error);
       throw new ApiError(error.code, "Mend the field that is marked, and try again.");
     }
   }

@@ -54,10 +54,10 @@ export async function inboxView({ args: [wanted], signal }) {
     nothing.hidden = cards.size > 0;
     more.hidden = !live.morePending;
     const ids = [...cards.keys()];
-    if (cards.has(selected)) select(selected, false);
-    else if (answeredHere.has(selected)) select(ids[Math.min(before.indexOf(selected), ids.length - 1)] ?? "", true);
-    // If someone else has answered it, the key that was meant for it must not answer the next.
-    else select(before.length ? "" : (ids[0] ?? ""), false);
+    if (answeredHere.has(selected) && !cards.has(selected))
+      select(ids[Math.min(before.indexOf(selected), ids.length - 1)] ?? "", true);
+    // One that was answered elsewhere stays selected, so that the key meant for it answers no other.
+    else select(selected || (ids[0] ?? ""), false);
   }
 
   /** @param {number} step */

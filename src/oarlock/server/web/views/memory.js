@@ -7,10 +7,12 @@ import { pagedList, table } from "../components/table.js";
 import { all, send, withQuery } from "../core/api.js";
 import { h, throttled } from "../core/dom.js";
 import { asText } from "../core/format.js";
+import { live } from "../core/live.js";
 import { go, reload, remember } from "../core/router.js";
 
-/** With its version, so that what an agent wrote meanwhile is not lost. @param {Draft} entry */
-function edit(entry) {
+/** With its version, so that what an agent wrote meanwhile is not lost.
+ * @param {Draft} entry @param {() => unknown} [refresh] shows that, after a conflict */
+function edit(entry, refresh) {
   const known = entry.version !== undefined;
   const isText = !known || typeof entry.value === "string";
   formDialog({
@@ -23,33 +25,37 @@ function edit(entry) {
     values: { ...entry },
     verb: "Save",
     action: async ({ namespace, key, value }) => {
-      await send("PUT", "/memory/entry", { value, if_version: entry.version ?? 0 }, { namespace, key });
-      if (known) reload();
-      else go(withQuery("/memory", { namespace }));
+      await send("PUT", "/memory/entry", { value, if_version: entry.version ?? 0 }, { namespace, key }).finally(
+        refresh,
+      );
+      if (!known) go(withQuery("/memory", { namespace }));
     },
   });
 }
 
-/** @param {Api<"MemoryEntry">} entry */
-const remove = ({ namespace, key, version }) =>
+/** @param {Api<"MemoryEntry">} entry @param {() => unknown} refresh */
+const remove = ({ namespace, key, version }, refresh) =>
   confirmDelete("this entry", `${key}, in ${namespace}`, () =>
-    send("DELETE", "/memory/entry", undefined, { namespace, key, if_version: version }).then(reload),
+    send("DELETE", "/memory/entry", undefined, { namespace, key, if_version: version }).finally(refresh).then(reload),
   );
 
-/** @type {import("../components/table.js").Column<Api<"MemoryEntry">>[]} */
-const COLUMNS = [
+/** @param {() => unknown} refresh @returns {import("../components/table.js").Column<Api<"MemoryEntry">>[]} */
+const columns = (refresh) => [
   ["Key", ({ key, namespace }) => [key, h("p", "help", namespace)], "main"],
   ["Value", ({ value }) => h("span", "plain clamped", asText(value).slice(0, 1000))],
   ["Written", ({ updated_at }) => time(updated_at), "number minor"],
   [
     "Actions",
-    (entry) => [button("Edit", () => edit(entry)), button("Delete", () => remove(entry), { class: "quiet bad" })],
+    (entry) => [
+      button("Edit", () => edit(entry, refresh)),
+      button("Delete", () => remove(entry, refresh), { class: "quiet bad" }),
+    ],
     "actions",
   ],
 ];
 
 /** @param {Route} route */
-export async function memoryView({ query }) {
+export async function memoryView({ query, signal }) {
   const namespaces = await all("/memory");
   const chosen = { namespace: query.get("namespace") ?? namespaces[0] ?? "", q: query.get("q") ?? "" };
   const add = button("New entry", () => edit({ namespace: chosen.namespace }), { class: "primary", icon: "plus" });
@@ -67,18 +73,24 @@ export async function memoryView({ query }) {
       chosen.q.trim() ? ["/memory/search", { q: chosen.q }] : ["/memory/entries", { namespace: chosen.namespace }],
     (/** @type {Api<"MemoryEntry">[]} */ entries) =>
       entries.length
-        ? table(COLUMNS, entries)
+        ? table(columns(quietly), entries)
         : empty("No entry is here", "A search looks for whole words, in every namespace."),
   );
+  /** @returns {Promise<void>} */
+  const quietly = () => list.refresh().catch(() => {});
   const refresh = throttled(() => list.refresh().catch(report), 150);
   const setter = (/** @type {keyof typeof chosen} */ name) => (/** @type {string} */ value) => {
     chosen[name] = value;
+    // A search covers every namespace, and would hide the choice.
+    if (name === "namespace") search.value = chosen.q = "";
     remember(chosen);
     refresh();
   };
+  const search = searchBox("Search all memory", chosen.q, setter("q"));
   await list.refresh();
+  live.on("changes", signal, quietly);
   const controls = [
-    searchBox("Search all memory", chosen.q, setter("q")),
+    search,
     select(
       "Namespace",
       namespaces.map((name) => [name]),
