@@ -54,9 +54,56 @@ def press(scope, name):
     return scope.get_by_role("button", name=name, exact=True).click()
 
 
-async def say(page, text):
-    await page.get_by_label("Message", exact=True).fill(text)
-    await page.keyboard.press("Enter")
+def field(scope, label):
+    return scope.get_by_label(label, exact=True)
+
+
+def shown(scope, text):
+    return expect(scope.get_by_text(text).filter(visible=True).first).to_be_visible()
+
+
+def titled(page, title):
+    return expect(page.locator("main h1")).to_have_text(title)
+
+
+async def say(page, text, by=None):
+    """Returns once the server has taken it."""
+    await field(page, "Message").fill(text)
+    await (press(page, by) if by else page.keyboard.press("Enter"))
+    await expect(field(page, "Message")).to_have_value("")
+
+
+async def choose(page, action, menu="More actions"):
+    await press(page, menu)
+    await page.locator(".menu:popover-open").get_by_text(action, exact=True).click()
+
+
+async def submit(page, verb, values=None):
+    """Fills in the dialog, and returns once it has closed."""
+    dialog = page.get_by_role("dialog")
+    for label, value in (values or {}).items():
+        await field(dialog, label).fill(value)
+    await press(dialog, verb)
+    await expect(dialog).to_have_count(0)
+
+
+def problem_at(scope, name):
+    return scope.locator(f'[data-field="{name}"] > .problem')
+
+
+def id_in(page):
+    return page.url.rpartition("/")[2]
+
+
+async def ended(rt, run_id):
+    while (run := await rt.runs.get(run_id)).status in ("queued", "running", "waiting"):
+        await asyncio.sleep(0.01)
+    return run
+
+
+def held_until(name):
+    """A command that ends once the test has made this file."""
+    return f"until [ -e {name} ]; do sleep 0.02; done"
 
 
 def refused(page, *statuses):
