@@ -6,6 +6,8 @@ import pytest
 from playwright.async_api import expect
 
 from oarlock import connect
+from oarlock.client.transport import Transport
+from oarlock.protocol.api import Ticket
 from tests.page.browser import chromium, new_page
 from tests.server.conftest import model, server, start  # noqa: F401
 from tests.support import cli
@@ -31,12 +33,20 @@ async def link_to(served, *what):
     return done.stdout.strip()
 
 
+async def sign_in(page, served):
+    """By the link that `oarlock open` prints, which is quicker to make here."""
+    http = Transport(served.url, None, 0)
+    ticket = (await http.send("POST", "/tickets", Ticket)).ticket
+    await http.close()
+    await page.goto(f"{served.url}/#/inbox?ticket={ticket}")
+    await titled(page, "Inbox")
+
+
 @pytest.fixture
 async def page(browser, server):  # noqa: F811
     """A test that causes an error in the console takes it out of `page.errors`."""
     page = await new_page(browser)
-    await page.goto(await link_to(server))
-    await expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
+    await sign_in(page, server)
     yield page
     assert page.errors == []
     assert [url for url in page.requested if not url.removeprefix("blob:").startswith(server.url)] == []

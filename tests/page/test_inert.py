@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from oarlock import SpecError
 from oarlock.testing import Call, Fail, Turn
 from tests.page.browser import new_page
-from tests.page.conftest import ended, link_to, press, shown, visit
+from tests.page.conftest import ended, press, shown, sign_in, visit
 from tests.support import write
 
 pytestmark = pytest.mark.slow
@@ -85,8 +85,7 @@ async def test_markup_stays_text_with_the_policy_and_without_it(page, browser, s
         "/inbox": "question option",
     }
     unguarded = await new_page(browser, bypass_csp=True)
-    await unguarded.goto(await link_to(server))
-    await unguarded.locator("main h1").wait_for()
+    await sign_in(unguarded, server)
     for tab in (unguarded, page):
         for to, places in views.items():
             await visit(tab, to)

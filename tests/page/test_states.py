@@ -12,7 +12,7 @@ from starlette.routing import Mount
 from oarlock import Runtime, connect, create_app
 from oarlock.testing import Call
 from tests.page.browser import new_page, serious_findings
-from tests.page.conftest import field, link_to, press, refused, say, shown, titled, visit
+from tests.page.conftest import field, link_to, press, refused, say, shown, sign_in, titled, visit
 from tests.support import cli
 
 pytestmark = pytest.mark.slow
@@ -87,7 +87,7 @@ async def test_signing_in_and_getting_about(browser, server):
 async def test_a_first_visit_takes_a_key_and_the_page_catches_up_after_a_crash_or_a_hiding(browser, start, model):
     server = start(env={name: "" for name in model.env if name.endswith("_KEY")})
     page = await new_page(browser)
-    await page.goto(await link_to(server))
+    await sign_in(page, server)
     await shown(page, "Set a key to get started")
     assert await serious_findings(page) == []
     await field(page, "API key").fill(model.env["ANTHROPIC_API_KEY"])
