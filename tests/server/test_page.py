@@ -1,6 +1,8 @@
 """What the server does for a browser: the page's files, signing in, Markdown, and `oarlock open`."""
 
 import asyncio
+import io
+import json
 import re
 from urllib.parse import urlsplit
 
@@ -52,7 +54,7 @@ async def test_markdown_has_no_html_and_only_plain_links(http):
     assert {name for tag in soup() for name in tag.attrs} == {"href", "title", "target", "rel", "class"}
     assert all(re.match("https?://x", link["href"]) and link["title"] == link["href"] for link in soup("a"))
     assert "<script>x</script>" in soup.text
-    over = await http.post("/api/markdown", json={"texts": ["x" * 500_001] * 2})
+    over = await http.post("/api/markdown", data=io.StringIO(json.dumps({"texts": ["x" * 600_000] * 2})))
     assert over.status == 400 and "1,000,000" in await over.text()
 
 

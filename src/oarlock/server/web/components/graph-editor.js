@@ -2,7 +2,7 @@
 
 import { fill, h } from "../core/dom.js";
 import { button } from "./controls.js";
-import { fields } from "./form.js";
+import { fields, showError, typedError } from "./form.js";
 import { graphDrawing } from "./graph.js";
 import { CHECKS, fieldsFor, kindOf, NEW_NODES } from "./node-fields.js";
 import { empty } from "./states.js";
@@ -48,6 +48,9 @@ export function graphEditor(graph, offer, tools, changed) {
 
   /** @param {number} at */
   function select(at) {
+    // Text that could not be read is not in the draft, and would be lost with its field.
+    const unread = at !== selected && nodes[selected] && inspector.querySelector("textarea:invalid");
+    if (unread) return showError(inspector, typedError(inspector));
     selected = at;
     draw();
     fill(inspector, nodes[at] && nodeForm(nodes[at], `graph.nodes[${at}].`));
@@ -68,6 +71,7 @@ export function graphEditor(graph, offer, tools, changed) {
   /** @param {Draft} node */
   function remove(node) {
     nodes.splice(nodes.indexOf(node), 1);
+    selected = -1;
     graph.edges = edges().filter(({ from, to }) => from !== node.id && to !== node.id);
     changed();
     select(nodes.length - 1);

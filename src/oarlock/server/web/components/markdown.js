@@ -2,6 +2,7 @@
 
 import { send } from "../core/api.js";
 import { h, throttled } from "../core/dom.js";
+import { live } from "../core/live.js";
 
 /** In characters. The server shows a longer text as it is, and takes five times this at once. */
 const LONGEST = 200_000;
@@ -43,9 +44,18 @@ export function growingMarkdown() {
     }
     rest.textContent = text.slice(shown.length).replace(/^\n+/, "");
   };
+  /** Once the server is back. */
+  const again = () => {
+    const once = new AbortController();
+    live.on("changes", once.signal, () => {
+      once.abort();
+      if (done.isConnected) render();
+    });
+  };
   const render = throttled(async () => {
     const asked = wanted;
     const html = asked === shown || asked.length > LONGEST ? null : await rendered(asked);
+    if (html === null && asked !== shown && asked.length <= LONGEST) again();
     if (html === null || !text.startsWith(asked)) return;
     done.innerHTML = policy ? policy.createHTML(html) : html;
     for (const wide of done.querySelectorAll("pre, table")) wide.setAttribute("tabindex", "0");

@@ -77,7 +77,7 @@ export async function talk(id, signal, { next = {}, controls } = {}) {
     };
     follow(session, log, signal, update).catch((error) => {
       if (!(error instanceof ApiError)) return report(error);
-      box.element.before(callout("bad", `This chat is no longer live. ${messageOf(error)}`));
+      box.element.replaceWith(callout("bad", `This chat is no longer live. ${messageOf(error)}`));
     });
   }
   return { element, log, start };

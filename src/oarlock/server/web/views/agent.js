@@ -86,6 +86,7 @@ export async function agentView({ args: [reference], query, signal }) {
   async function withDraft(action) {
     try {
       checkTyped(editor);
+      if (draft.graph?.nodes.length === 0) throw new ApiError("typed", "Add a node first.", "graph");
       clearErrors(editor);
       await action();
     } catch (error) {
