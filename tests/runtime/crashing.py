@@ -7,14 +7,16 @@ its effect. The processes are forks of this one, which spares each of them the i
 import asyncio
 import os
 import signal
-import sqlite3
 import sys
 from pathlib import Path
 
 import aiohttp  # noqa: F401
+import psycopg
 
 import oarlock.permissions.lines  # noqa: F401
 from oarlock import Runtime, tool
+from oarlock.store import sqlite
+from oarlock.store.postgres import jobs, pool  # noqa: F401
 
 
 def die():
@@ -22,17 +24,34 @@ def die():
 
 
 def trap_commits(when, number):
-    class Trapped(sqlite3.Connection):
-        def __exit__(self, *exc):
-            reached = (self.execute("SELECT max(seq) FROM events").fetchone()[0] or 0) >= number
+    def trapped(commit):
+        def committing(db, *args):
+            reached = (db.execute("SELECT max(seq) FROM events").fetchone()[0] or 0) >= number
             if reached and when == "before":
                 die()
-            super().__exit__(*exc)
+            commit(db, *args)
             if reached:
                 die()
 
-    connect = sqlite3.connect
-    sqlite3.connect = lambda *args, **kwargs: connect(*args, **kwargs, factory=Trapped)
+        return committing
+
+    if "OARLOCK_STORE" in os.environ:
+        commit = trapped(plain := psycopg.Connection.commit)
+        psycopg.Connection.commit = lambda db: commit(db) if db.info.transaction_status else plain(db)
+    else:
+        sqlite.Connection.__exit__ = trapped(sqlite.Connection.__exit__)
+
+
+def store_in(folder):
+    """Beside the default store, if that is on PostgreSQL."""
+    url = os.environ.get("OARLOCK_STORE")
+    return f"{url}_{Path(folder).name.replace(':', '_')}" if url else f"sqlite:///{folder}/log.db"
+
+
+async def count_events():
+    async with Runtime(store_in(Path.cwd())) as rt:
+        count = sum([1 for session in await rt.sessions.list() async for _ in rt.events(session.id)])
+    Path("survived").write_text(str(count))
 
 
 async def work(fatal):
@@ -43,7 +62,7 @@ async def work(fatal):
             die()
         return f"Did {name}."
 
-    async with Runtime("sqlite:///log.db") as rt:
+    async with Runtime(store_in(Path.cwd())) as rt:
         rt.tools.register(tool(name="look", read_only=True)(act))
         rt.tools.register(tool(name="change")(act))
         while not (sessions := await rt.sessions.list()) or sessions[0].status != "success":
@@ -65,11 +84,9 @@ def in_a_new_process(point):
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-for point in sys.argv[2:]:
+for point in sys.argv[2:] if __name__ == "__main__" else ():
     (folder := Path(sys.argv[1], point)).mkdir()
     os.chdir(folder)
     assert in_a_new_process(point) == (0 if point == "never" else -signal.SIGKILL), point
-    with sqlite3.connect("log.db") as db:
-        Path("survived").write_text(str(db.execute("SELECT count(*) FROM events").fetchone()[0]))
-    db.close()
+    asyncio.run(count_events())
     assert in_a_new_process("never") == 0, point

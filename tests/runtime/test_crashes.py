@@ -11,6 +11,7 @@ import pytest
 
 from oarlock import AbandonedError, MissingCodeError, Runtime, SessionBusyError, create_agent, tool
 from oarlock.testing import Call, Stall, Turn
+from tests.runtime.crashing import store_in
 from tests.runtime.test_subagents import agent, by_task
 from tests.support import (
     OARLOCK,
@@ -48,7 +49,7 @@ async def crash_at(work, *points):
     done = finished([sys.executable, Path(__file__).with_name("crashing.py"), work, *points])
     assert (done.returncode, done.stderr) == (0, "")
     for point in points:
-        async with Runtime(f"sqlite:///{work}/{point}/log.db") as rt:
+        async with Runtime(store_in(work / point)) as rt:
             (session,) = await rt.sessions.list()
             events = await collect(rt.events(session.id))
             assert await rt.pending() == []
@@ -119,6 +120,7 @@ async def test_a_run_that_keeps_killing_its_process_is_given_up(serve):
     assert (await create_agent(resume=session_id).prompt("Something else")).text == "Fine."
 
 
+@pytest.mark.sqlite
 async def test_a_frozen_owner_is_not_robbed_and_one_that_has_lost_its_lock_cannot_append(serve, work):
     wait = Call("Bash", command="echo $$ > pid; sleep 100")
     serve([wait, "Taken over.", "Never."])

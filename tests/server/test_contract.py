@@ -55,7 +55,13 @@ def methods(thing):
 def test_the_client_has_the_runtimes_operations_with_the_same_arguments():
     local, remote = Runtime("memory"), connect()
     here = methods(local)
-    assert {name for name in here if methods(remote).get(name) != here[name]} == {"provide", "start", "stop", "close"}
+    assert {name for name in here if methods(remote).get(name) != here[name]} == {
+        "provide",
+        "start",
+        "stop",
+        "close",
+        "copy_to",
+    }
     for name in ("agents", "runs", "sessions", "memory", "secrets", "files", "schedules"):
         assert methods(getattr(remote, name)) == methods(getattr(local, name))
     assert (methods(RemoteSession), methods(RemoteRun)) == (methods(Session), methods(Run))

@@ -1,4 +1,4 @@
-"""The SQLite store: shared between processes, and clear about what is wrong with it."""
+"""The SQLite store: its files, and being clear about what is wrong with them."""
 
 import asyncio
 import os
@@ -11,7 +11,9 @@ import pytest
 
 from oarlock import Runtime, StoreError, create_agent, encode_event, fold
 from oarlock.testing import ScriptedModel
-from tests.support import collect, finished, python, replay, started, until
+from tests.support import collect, finished, python, replay, until
+
+pytestmark = pytest.mark.sqlite
 
 
 def database():
@@ -26,29 +28,6 @@ def sql(statement, *values, path=None):
 async def chat(store=None):
     async with Runtime(store) as rt:
         return await (await rt.open(model=ScriptedModel(["Hello."]))).prompt("Hi")
-
-
-async def test_processes_that_start_together_share_one_new_database():
-    script = """
-        import asyncio, oarlock
-        from oarlock.testing import Call, ScriptedModel
-
-        async def one():
-            model = ScriptedModel([*(Call("echo", n=n) for n in range(5)), "Done."])
-            return await oarlock.create_agent(model=model, tools=[oarlock.tool(name="echo")(lambda n: n)]).prompt("Go")
-
-        async def main():
-            print(*(result.session_id for result in await asyncio.gather(*(one() for _ in range(5)))))
-
-        asyncio.run(main())
-    """
-    processes = [started(python(script)) for _ in range(4)]
-    ids = [id for process in processes for id in process.communicate()[0].split()]
-    assert len(ids) == 20
-    for id in ids:
-        events = await replay(id)
-        assert [event.seq for event in events] == list(range(1, 23))
-        assert events[-1].status == "success"
 
 
 async def test_a_store_that_cannot_be_written_is_named(work):
@@ -126,26 +105,6 @@ async def test_an_idle_store_lets_go_of_its_thread_and_file(monkeypatch):
     await until(lambda: not any(thread.name == "oarlock-store" for thread in threading.enumerate()))
     assert not Path(f"{database()}-wal").exists()
     assert (await agent.prompt("2")).text == "b"
-
-
-def test_a_forked_child_gets_a_store_of_its_own():
-    script = """
-        import os, warnings, oarlock
-        from oarlock.testing import ScriptedModel
-
-        warnings.simplefilter("ignore", DeprecationWarning)
-        def chat(text):
-            print(oarlock.run_sync(oarlock.query("Go", model=ScriptedModel([text]))).text, flush=True)
-
-        chat("parent")
-        if os.fork() == 0:
-            chat("child")
-            os._exit(0)
-        os.wait()
-        chat("parent")
-    """
-    assert finished(python(script)).stdout.split() == ["parent", "child", "parent"]
-    assert sql("SELECT count(*) FROM runs WHERE status = 'success'") == [(3,)]
 
 
 async def test_damage_is_named_and_what_it_spared_stays_readable():

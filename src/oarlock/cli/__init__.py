@@ -25,6 +25,7 @@ from oarlock.cli import (
     secrets,
     serve,
     sessions,
+    worker,
 )
 from oarlock.protocol.names import RESERVED
 
@@ -52,12 +53,13 @@ app = typer.Typer(
 for command in (
     *(run.run, chat.chat, inbox.pending, inbox.answer, inbox.resume, inbox.cancel, logs.logs, run.compact, new.new),
     *(install.tools, install.models, runners.runners, runs.cost, install.brief, install.doctor, bundle.bundle),
-    *(serve.serve, serve.token, serve.mcp, runners.acp, project.trust, completion.completion, demo.demo),
+    *(serve.serve, worker.worker, serve.token, serve.mcp, runners.acp, project.trust, completion.completion, demo.demo),
 ):
     app.command()(command)
 for module in (agents, runs, sessions, schedules, memory, secrets):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
 app.command("open")(serve.open_)
+app.add_typer(worker.app, name="store")
 app.add_typer(install.skill, name="skill")
 
 

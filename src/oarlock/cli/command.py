@@ -13,6 +13,8 @@ from typer.core import TyperGroup
 
 from oarlock import ConfigError, MissingCodeError, OarlockError, Runtime, connect
 from oarlock.cli.terminal import say
+from oarlock.protocol.errors import needing
+from oarlock.runtime.services import tracing_wanted
 
 FAILED, USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
@@ -22,11 +24,12 @@ StoreFlag = Annotated[
         "--store",
         "--url",
         metavar="URL",
-        help="sqlite:///PATH or memory; or a server's http://... Default: OARLOCK_URL, or OARLOCK_STORE.",
+        help="sqlite:///PATH, postgresql://... or memory; or a server's URL. Default: OARLOCK_URL, or OARLOCK_STORE.",
     ),
 ]
 LocalStoreFlag = Annotated[
-    str | None, typer.Option("--store", metavar="URL", help="sqlite:///PATH or memory. Default: OARLOCK_STORE.")
+    str | None,
+    typer.Option("--store", metavar="URL", help="sqlite:///PATH, postgresql://... or memory. Default: OARLOCK_STORE."),
 ]
 RetentionFlag = Annotated[float | None, typer.Option(help="Delete sessions that have been idle for so long.")]
 DrainFlag = Annotated[float, typer.Option(min=0, help="Seconds that runs get to finish when it is stopped.")]
@@ -56,9 +59,9 @@ def server_in(store: str | None) -> str | None:
     return store if store.lower().startswith(("http:", "https:")) else None
 
 
-def execute(store: str | None, body: Body) -> NoReturn:
+def execute(store: str | None, body: Body, *, detach: bool = False) -> NoReturn:
     url = server_in(store)
-    _exit_after(lambda: cast(Runtime, connect(url)) if url else Runtime(store), body)
+    _exit_after(lambda: cast(Runtime, connect(url)) if url else Runtime(store, detach=detach), body)
 
 
 def execute_here(store: str | None, body: Body, **settings: Any) -> NoReturn:
@@ -68,10 +71,14 @@ def execute_here(store: str | None, body: Body, **settings: Any) -> NoReturn:
 
 def _exit_after(runtime: Callable[[], Runtime], body: Body) -> NoReturn:
     async def main() -> int:
+        if tracing_wanted(None):
+            _export_spans()
         async with AsyncExitStack() as stack:
             stack.push_async_exit(rt := runtime())
             return await body(rt) or 0
 
+    for name in ("procrastinate", "psycopg"):  # An outage is said once, by the store.
+        logging.getLogger(name).addHandler(logging.NullHandler())
     try:
         code = asyncio.run(main())
     except OarlockError as error:
@@ -90,11 +97,28 @@ def write_new(file: str, data: bytes, mode: int = 0o666) -> None:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
 
 
-class _Warnings(logging.Handler):
+class _Said(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(self.format(record), "yellow")
+        say(self.format(record), "yellow" if record.levelno > logging.INFO else "dim")
 
 
-def show_warnings(*loggers: str) -> None:
+def show_log(*loggers: str, level: int = logging.WARNING) -> None:
     for name in loggers:
-        logging.getLogger(name).addHandler(_Warnings(logging.WARNING))
+        logging.getLogger(name).addHandler(_Said(level))
+        logging.getLogger(name).setLevel(level)
+
+
+def _export_spans() -> None:
+    """In a library that is the app's to set up. Here it goes by OpenTelemetry's own variables."""
+    with needing("otel", "Tracing"):
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        from opentelemetry.sdk.resources import Resource
+
+        named = "OTEL_SERVICE_NAME" in os.environ or "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+        provider = TracerProvider(resource=Resource.create({} if named else {"service.name": "oarlock"}))
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        trace.set_tracer_provider(provider)

@@ -8,12 +8,13 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from oarlock import ConfigError, NotFoundError, Runtime
+from oarlock import ConfigError, NotFoundError, Run, Runtime
 from oarlock.cli.attend import attend
 from oarlock.cli.command import FAILED, JsonFlag, McpFlag, StoreFlag, execute
 from oarlock.cli.flags import AgentFlag, ContinueFlag, Flags, ResumeFlag, Text, Texts, open_session, with_flags
 from oarlock.cli.render import Printer
-from oarlock.cli.terminal import say
+from oarlock.cli.terminal import say, say_json
+from oarlock.protocol.codec import encode
 from oarlock.protocol.names import COMMANDS, suggestion
 from oarlock.runtime.prompt import MAX_PROMPT_CHARS
 from oarlock.tools.threads import in_thread
@@ -27,6 +28,7 @@ def run(
     agent: AgentFlag = None,
     resume: ResumeFlag = None,
     latest: ContinueFlag = False,
+    detach: Annotated[bool, Option("--detach", help="Leave it to a worker or a server, and print its id.")] = False,
     store: StoreFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -40,10 +42,21 @@ def run(
             raise ConfigError(f'Give a prompt: oarlock {agent or "run"} "what to do", or pipe one in.')
         session = await open_session(rt, flags, resume, latest, agent)
         # A path on the command line is relative to the shell, whatever the session's own directory.
-        async with session.query(text, attachments=[os.path.abspath(path) for path in file or ()]) as events:
+        files = [os.path.abspath(path) for path in file or ()]
+        if detach:
+            _show_detached(await session.send(text, attachments=files), as_json)
+            return 0
+        async with session.query(text, attachments=files) as events:
             return await attend(rt, session.id, events, as_json)
 
-    execute(store, body)
+    execute(store, body, detach=detach)
+
+
+def _show_detached(run: Run, as_json: bool) -> None:
+    if as_json:
+        return say_json(encode({"run_id": run.id, "session_id": run.session_id}))
+    say(run.id, err=False)
+    return say(f"`oarlock worker` or `oarlock serve` runs it. To follow it: oarlock logs -f {run.id}", "dim")
 
 
 async def _check_known(rt: Runtime, agent: str) -> None:

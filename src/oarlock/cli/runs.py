@@ -23,6 +23,10 @@ def _cost(run: RunInfo) -> str:
     return "" if run.cost_usd is None and run.ended_at is None else dollars(run.cost_usd)
 
 
+def _status(run: RunInfo) -> str:
+    return f"waits for the host {run.awaited_host}" if run.awaited_host else run.status
+
+
 def _took(run: RunInfo) -> str:
     return "" if run.ended_at is None else f"{run.ended_at - run.started_at:.1f} s"
 
@@ -41,7 +45,7 @@ def list_(
     """List the runs, newest first."""
 
     def row(run: RunInfo) -> tuple[str, ...]:
-        return run.id, run.status, f"{age(run.started_at)} ago", _cost(run), who(run), run.title
+        return run.id, _status(run), f"{age(run.started_at)} ago", _cost(run), who(run), run.title
 
     async def body(rt: Runtime) -> None:
         wanted: Any = status
@@ -67,7 +71,9 @@ def show(id: Id, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
         for item in tree:
             depth = depths[item.id] = depths.get(item.parent_id, -1) + 1
             tokens = f"{item.input_tokens:,} in, {item.output_tokens:,} out" if item.input_tokens else ""
-            rows.append(("  " * depth + (who(item) or "agent"), item.id, item.status, _took(item), _cost(item), tokens))
+            rows.append(
+                ("  " * depth + (who(item) or "agent"), item.id, _status(item), _took(item), _cost(item), tokens)
+            )
         show_table(rows)
         say(f"\n> {brief(run.input)}\n\n{f'error: {run.error.message}' if run.error else run.text}".rstrip(), err=False)
         return None

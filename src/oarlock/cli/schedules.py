@@ -1,7 +1,5 @@
 """`oarlock schedules`."""
 
-import asyncio
-import signal
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -18,11 +16,12 @@ from oarlock.cli.command import (
     execute,
     execute_here,
     group,
-    show_warnings,
+    show_log,
 )
 from oarlock.cli.completion import agent_names
 from oarlock.cli.render import show_list
 from oarlock.cli.terminal import say, say_json
+from oarlock.cli.worker import stop_signal
 from oarlock.protocol.codec import encode
 
 app = group("Run agents at set times.")
@@ -135,10 +134,8 @@ def run(retention_days: RetentionFlag = None, drain: DrainFlag = 10.0, store: Lo
     """Fire schedules, enforce deadlines and continue runs that lost their process, until it is stopped."""
 
     async def body(rt: Runtime) -> None:
-        stopped = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-        show_warnings("oarlock")
+        stopped = stop_signal()
+        show_log("oarlock")
         await rt.start()
         for schedule in await rt.schedules.list():
             _show(schedule, False)

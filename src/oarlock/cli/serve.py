@@ -1,6 +1,7 @@
 """`oarlock serve`, `open`, `token` and `mcp`."""
 
 import asyncio
+import os
 import re
 import socket
 from collections.abc import Callable, Coroutine, Mapping
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 from oarlock import Runtime, create_app
 from oarlock.cli.command import (
+    Body,
     DrainFlag,
     LocalStoreFlag,
     RetentionFlag,
@@ -18,7 +20,7 @@ from oarlock.cli.command import (
     execute,
     execute_here,
     server_in,
-    show_warnings,
+    show_log,
 )
 from oarlock.cli.flags import Text, Texts
 from oarlock.cli.terminal import say
@@ -46,7 +48,7 @@ async def _serve(
     with serving.listen(host, port, loopback_only=no_auth) as listener:
         app = create_app(rt, **access)
         await rt.info()
-        show_warnings("oarlock", "uvicorn")
+        show_log("oarlock", "uvicorn")
         address, number = listener.getsockname()[:2]
         url = f"http://{f'[{address}]' if ':' in address else address}:{number}"
         advice = "Any program on this machine can use it." if no_auth else "`oarlock token` prints its token."
@@ -54,6 +56,12 @@ async def _serve(
         await rt.start()
         jobs = [serving.serve(rt, app, listener, drain), *([then(url)] if then else [])]
         await asyncio.gather(*jobs)
+
+
+def _as_server(store: str | None, body: Body, worker: bool, **settings: Any) -> None:
+    """Where there is a queue, its runs go there, and it is one of those that take from it."""
+    shared = location.is_postgres(store or os.environ.get("OARLOCK_STORE"))
+    execute_here(store, body, timers=True, worker=worker, detach=shared or not worker, **settings)
 
 
 def serve(
@@ -66,6 +74,7 @@ def serve(
     allow_origin: Annotated[Texts, Option(metavar="URL", help="A site whose pages may call it, with CORS.")] = None,
     max_active_runs: Annotated[int, Option(help="Further runs are queued.")] = MAX_ACTIVE_RUNS,
     webhook: Annotated[Text, Option(metavar="URL", help="Is told of new requests and finished runs.")] = None,
+    worker: Annotated[bool, Option(help="With --no-worker it hosts no run, and leaves them all to workers.")] = True,
     retention_days: RetentionFlag = None,
     drain: DrainFlag = DRAIN,
     store: LocalStoreFlag = None,
@@ -76,9 +85,7 @@ def serve(
         access = {"token": not no_auth, "hosts": allow_host or (), "origins": allow_origin or ()}
         await _serve(rt, host, port, drain, access)
 
-    execute_here(
-        store, body, timers=True, retention_days=retention_days, webhook=webhook, max_active_runs=max_active_runs
-    )
+    _as_server(store, body, worker, retention_days=retention_days, webhook=webhook, max_active_runs=max_active_runs)
 
 
 def _running_on(port: int) -> str | None:
@@ -115,9 +122,7 @@ def open_(
     # With a store of its own to serve, a port that is in use is an error.
     if url := server_in(store) or (store is None and _running_on(port)):
         execute_here("memory", lambda rt: show(url))
-    execute_here(
-        store, lambda rt: _serve(rt, LOOPBACK, port, DRAIN, {}, show), timers=True, max_active_runs=MAX_ACTIVE_RUNS
-    )
+    _as_server(store, lambda rt: _serve(rt, LOOPBACK, port, DRAIN, {}, show), True, max_active_runs=MAX_ACTIVE_RUNS)
 
 
 def token(new: Annotated[bool, Option("--new", help="Replace it. The old one stops working at once.")] = False) -> None:

@@ -1,5 +1,7 @@
 """The errors that Oarlock raises. Each has a stable `code`, which is also what a failed result records."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 from oarlock.protocol.events import Result
@@ -163,6 +165,15 @@ class FilesRefusedError(ModelError):
     """The provider will not take an image or a PDF in the conversation."""
 
     code = "files_refused"
+
+
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(f"{what} needs {error.name}. Add it with: pip install 'oarlock[{extra}]'") from None
 
 
 def _family(kind: type[OarlockError]) -> list[type[OarlockError]]:

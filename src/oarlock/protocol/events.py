@@ -24,7 +24,8 @@ class BaseEvent(Struct, frozen=True, kw_only=True):
 class RunStarted(BaseEvent, frozen=True, tag="run_started"):
     """`compact` is set for a run that only compacts, to its instructions. `queued` marks one that waited its turn.
 
-    `agent` and `version` name a saved agent, `node` its place in a graph, and `schedule` what started it.
+    `agent` and `version` name a saved agent, `node` its place in a graph, and `schedule` what started it. `trace` is
+    the W3C `traceparent` of its spans, if it was started with tracing on.
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -34,6 +35,7 @@ class RunStarted(BaseEvent, frozen=True, tag="run_started"):
     version: int | None = None
     node: str = ""
     schedule: str = ""
+    trace: str = ""
 
 
 class RunResumed(BaseEvent, frozen=True, tag="run_resumed"):
@@ -94,6 +96,7 @@ class Queued(BaseEvent, frozen=True, tag="queued"):
     next_run_id: str
     content: tuple[Block, ...]
     setup: Setup
+    trace: str = ""
 
 
 class TextDelta(BaseEvent, frozen=True, tag="text_delta"):

@@ -8,10 +8,10 @@ from oarlock.protocol.errors import ConfigError
 COMMANDS = (
     *("run", "chat", "pending", "answer", "resume", "cancel", "logs", "compact", "runners", "acp", "trust", "demo"),
     *("sessions", "agents", "new", "tools", "runs", "memory", "secrets", "models", "cost", "schedules", "completion"),
-    *("brief", "skill", "bundle", "doctor", "serve", "token", "mcp", "open"),
+    *("brief", "skill", "bundle", "doctor", "serve", "token", "mcp", "open", "worker", "store"),
 )
 #: `oarlock NAME` runs an agent, so no agent may be called what a command is, or will be.
-RESERVED = (*COMMANDS, "worker", "store", "eval", "help", "version", "config")
+RESERVED = (*COMMANDS, "eval", "help", "version", "config")
 #: How a stored secret is named in settings.
 SECRET = re.compile(r"\$\{secret:(\w+)\}")
 _ONLY_SECRET = re.compile(rf"(Bearer |Basic |token )?{SECRET.pattern}", re.I)

@@ -31,6 +31,7 @@ class RunInfo(Struct, frozen=True):
     """`seq` numbers its first event. Tokens and cost are those of its last result, and cover its children.
 
     `agent` is a saved agent with its `version`, or a subagent. `node` is its place in a graph.
+    `awaited_host` is set while it could go on, has no process, and needs one on that host.
     """
 
     id: str
@@ -49,6 +50,7 @@ class RunInfo(Struct, frozen=True):
     output_tokens: int
     nanodollars: int | None
     cost_usd: float | None
+    awaited_host: str | None
 
 
 class RunDetail(RunInfo, frozen=True):

@@ -75,9 +75,14 @@ class Binding:
         *,
         mid_run: bool,
         above: Above | None = None,
+        for_a_worker: bool = False,
     ) -> None:
         given = self.given = dict(options)
-        self.above = above
+        self.above, self.for_a_worker = above, for_a_worker
+        # A saved agent's tools were there when it was saved, and may be registered only where it is to run.
+        trusting = for_a_worker and "tools" not in given and bool(above or logged.spec.version)
+        if trusting:
+            logged = replace(logged, needs={key: names for key, names in logged.needs.items() if key != "tools"})
         runner = services.runners.choose(given.get("runner"), None if "runner" in given else logged.spec.runner)
         self.services, self._can = services, capabilities_of(runner)
         setup = merged(services, logged, given, mid_run=mid_run, our_models=self._can.models)
@@ -89,7 +94,7 @@ class Binding:
         filled = given | {key: services.vault.filled(value) for key, value in self.unfilled.items()}
         self._models = Models(services, spec, filled, ours=self._can.models)
         self._book = Rulebook(setup, self._can.tools, above.rules if above else None)
-        self._toolbox = Toolbox(services, setup, given, self._can)
+        self._toolbox = Toolbox(services, setup, given, self._can, trusting)
         self._candidates = self._toolbox.tools
         offered = {name: item for name, item in self._candidates.items() if self._book.offers(name)}
         local = any(registry.is_builtin(item) and getattr(item, "local", False) for item in offered.values())

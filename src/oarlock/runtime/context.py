@@ -19,6 +19,7 @@ from oarlock.runners.hooks import HookEvent, HookInput
 from oarlock.runners.native import prompts
 from oarlock.runners.native.invocation import offered
 from oarlock.runners.recorder import Recorder
+from oarlock.runners.tracing import TurnSpan
 from oarlock.runtime.binding import Binding
 from oarlock.runtime.cost import reached_cap
 from oarlock.runtime.emitted import Emitted
@@ -68,6 +69,7 @@ class Context:
         self._redactor = Redactor(agent.secrets, self._add)
         self._deltas = Coalescer(self._redactor.push)
         self._closed = False
+        self.span: TurnSpan | None = None
         self.cancelled = tree.cancelled
         self.emitted = Emitted(log)
         self.begin_turn()
@@ -199,6 +201,8 @@ class Context:
         else:
             self._deltas.flush()
             self._redactor.release(events)
+            if self.span:
+                self.span.saw(events)
             await self._journal.commit(addressed(events, self.transcript))
 
     async def settled(self) -> None:

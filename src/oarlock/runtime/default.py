@@ -11,14 +11,14 @@ from oarlock.protocol.events import Event, Result
 from oarlock.runtime.agents import Spec
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments
-from oarlock.runtime.services import Services
+from oarlock.runtime.services import TRACING_VARIABLE, Services
 from oarlock.runtime.session import Session
 from oarlock.runtime.stream import EventStream
 from oarlock.store import location
 
 T = TypeVar("T")
 
-# They hold no thread, file or socket while they are idle.
+# On SQLite they hold no thread, file or socket while they are idle.
 _defaults: dict[object, Services] = {}
 
 
@@ -30,7 +30,7 @@ def create_agent(
 
 
 def _services(store: str | None) -> Services:
-    key = (location.database_path(store), location.home(), os.environ.get("OARLOCK_HOST"))
+    key = (location.place_of(store), location.home(), *map(os.environ.get, ("OARLOCK_HOST", TRACING_VARIABLE)))
     return _defaults.get(key) or _defaults.setdefault(key, Services(store, None))
 
 

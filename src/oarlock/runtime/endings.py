@@ -98,7 +98,8 @@ def _queue_after(log: Transcript, status: Status) -> list[Event]:
     for queued in log.queue if status == "cancelled" else log.queue[:1]:
         then: list[Event] = [Configured(queued.setup)] * (queued.setup != log.setup)
         then = [Result("cancelled", cost_usd=0.0)] if status == "cancelled" else [*then, UserMessage(queued.content)]
-        events += stamped([run_started(queued.setup, queued=True), *then], log.session_id, queued.next_run_id)
+        begins = run_started(queued.setup, queued=True, trace=queued.trace)
+        events += stamped([begins, *then], log.session_id, queued.next_run_id)
     return events
 
 

@@ -77,8 +77,7 @@ class Host:
         unattended: bool = False,
     ) -> None:
         """`unattended` is for a run that follows from the queue, where nobody would hear why it cannot start."""
-        if services.closed:
-            raise UnavailableError("This runtime is closed.")
+        services.check_open()
         self.journal = Journal(replica, self._on_change)
         #: The number after which this host's events come, once there are any.
         self.start: int | None = None
@@ -203,7 +202,10 @@ class Host:
         if self._services.owners.get(self._replica.root_id) is self:
             del self._services.owners[self._replica.root_id]
         if not task.cancelled() and (error := task.exception()):
-            logger.debug("Session %s could not go on: %s", self._replica.root_id, error)
+            level = logging.INFO if self._logged else logging.DEBUG
+            logger.log(level, "Session %s could not go on: %s", self._replica.root_id, error)
+        elif not task.cancelled() and (result := task.result()):
+            logger.info("Run %s: %s.", self.run_id, result.status)
         self.journal.changed.fire()
 
     def _on_change(self) -> None:
@@ -278,7 +280,10 @@ class Host:
         # One that is logged as queued already stays so, without a word more.
         if not (full := full and bool(new or not is_next_in_queue(log.run))):
             await self._take_slot(scope)
-        begins = new and run_started(agent.setup, compact=new.prompt.compact, schedule=new.schedule, queued=full)
+        trace = self._services.trace_for(agent.setup, root_id, self.run_id) if new else ""
+        begins = new and run_started(
+            agent.setup, compact=new.prompt.compact, schedule=new.schedule, queued=full, trace=trace
+        )
         events: list[Event] = [begins or RunResumed(recovered, queued=full)]
         if agent.setup != log.setup:
             events.append(Configured(agent.setup))
@@ -294,6 +299,7 @@ class Host:
         self._scope, self.start = scope, self._replica.seq if self.start is None else self.start
         await self.journal.commit(events)
         self._logged, self._services.owners[root_id] = True, self
+        logger.info("Run %s %s.", self.run_id, "began" if new else "was taken over" if recovered else "was taken up")
         self.journal.changed.fire()
         if full and not hopeless and log.run.unfinished:
             await self._take_slot(scope)

@@ -14,6 +14,7 @@ from oarlock.protocol.errors import (
     UnavailableError,
 )
 from oarlock.protocol.events import CancelRequested, RequestClosed, Result
+from oarlock.runtime.admission import check_admitted
 from oarlock.runtime.endings import ending, result_of
 from oarlock.runtime.host import GRACE
 from oarlock.runtime.journal import Journal
@@ -40,22 +41,41 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
         then = f" Resume {run_id} to go on." if outlives and replica.transcript.run.unfinished else ""
         raise RequestClosedError(f"Request {request.id} ended with the process of its runner, which cannot park.{then}")
     await services.vault.refresh()
-    seq = (await store.append(root_id, [closed], secrets=services.secrets_for(root_id, options))).entries[-1][0]
+    # A worker that came first would go on without the options.
+    leaves, secrets = _leaves(services, options), services.secrets_for(root_id, options)
+    seq = (await store.append(root_id, [closed], secrets=secrets, enqueue=not options)).entries[-1][0]
     run = partial(Run, services, root_id, run_id, seq, options)
     # An owner cannot park past an answer, so a session that has one is being continued.
     if (host := services.local_owner(root_id)) and not host.leaving:
         return run(host)
+    if leaves:
+        return run()
     try:
         return run(await take_up(services, root_id, options))
     except (SessionBusyError, NotFoundError, UnavailableError):
         return run()
     except ConfigError as error:
-        if not await lookups.orphans(store, root_id):
+        if not await lookups.orphans(store, root_id) or (
+            not options and await lookups.has_other_worker(store, root_id)
+        ):
             return run()
         return run(blocked=type(error)(f"The answer is stored. {error}"))
 
 
+def _leaves(services: Services, options: Options) -> bool:
+    """Whether a run that can go on is left to the workers."""
+    if (leaves := services.detach and not services.worker) and options:
+        raise ConfigError(f"A worker will continue this run, so `{min(options)}` would have no effect.")
+    return leaves
+
+
 async def resume(services: Services, root_id: str, options: Options) -> Run:
+    if _leaves(services, options):
+        await (replica := Replica(services.store, root_id)).refresh()
+        check_admitted(replica.transcript, new=False)
+        if not await lookups.orphans(services.store, root_id):
+            raise SessionBusyError(f"The run of session {root_id} is going on, or waits for a person.")
+        return Run(services, root_id, replica.transcript.run.id, replica.seq, options)
     host = await take_up(services, root_id, options)
     return Run(services, root_id, host.run_id, await host.begun(), options, host)
 

@@ -24,7 +24,9 @@ _GUARDING = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 _WATCHING = ("PreCompact", "SubagentStart", "SubagentStop")
 
 
-async def bind(services: Services, logged: Setup, options: Options, *, mid_run: bool) -> Binding:
+async def bind(
+    services: Services, logged: Setup, options: Options, *, mid_run: bool, for_a_worker: bool = False
+) -> Binding:
     """Every agent below is bound once too, so that a run does not begin, or go on, only to fail at its last node."""
     await services.vault.refresh()
     given: dict[str, Any] = {**(lent(services, logged) if services.provided else {}), **options}
@@ -32,7 +34,7 @@ async def bind(services: Services, logged: Setup, options: Options, *, mid_run: 
     if "tools" in given:
         spec = replace(spec, tools=tuple(item for item in given["tools"] or () if isinstance(item, str)))
     saved = await snapshot(services, spec, logged.saved) if spec.tools or spec.graph else {}
-    binding = Binding(services, replace(logged, saved=saved), given, mid_run=mid_run)
+    binding = Binding(services, replace(logged, saved=saved), given, mid_run=mid_run, for_a_worker=for_a_worker)
     await binding.preflight()
     agent = binding.agent
     try:
@@ -136,7 +138,8 @@ def bind_child(parent: Binding, agent: Agent, policy: Policy, errand: Errand, be
         parent.limit,
         _credentials(parent),
     )
-    child = Binding(services, setup, {key: value for key, value in given.items() if value}, mid_run=False, above=taken)
+    given = {key: value for key, value in given.items() if value}
+    child = Binding(services, setup, given, mid_run=False, above=taken, for_a_worker=parent.for_a_worker)
     if watching := {event: hooks for event, hooks in agent.hooks.items() if event in _WATCHING and not is_step}:
         child.agent = dataclasses.replace(child.agent, hooks={**child.agent.hooks, **watching})
     return child

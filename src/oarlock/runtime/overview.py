@@ -1,7 +1,6 @@
 """What this install has: its models, and what is wrong with it."""
 
 import os
-import sqlite3
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -19,6 +18,7 @@ from oarlock.protocol.records import Finding, ModelInfo
 from oarlock.runtime import validation
 from oarlock.runtime.services import Services
 from oarlock.store import agents, lookups, schedules
+from oarlock.store.database import Connection
 from oarlock.tools.process import find_program
 
 _PROGRAMS = {
@@ -74,13 +74,14 @@ async def findings(services: Services) -> list[Finding]:
 
 
 async def _store(services: Services) -> AsyncIterator[Finding]:
-    def check(db: sqlite3.Connection) -> str:
-        return str(db.execute("PRAGMA quick_check(1)").fetchone()[0])
+    def check(db: Connection) -> str:
+        return str(db.execute("PRAGMA quick_check(1)").fetchone()[0]) if db.dialect == "sqlite" else "ok"
 
-    place, said = services.store.path or "in memory", await services.store.db.run(check)
-    yield Finding("store", "ok", str(place)) if said == "ok" else Finding("store", "problem", f"{place}: {said}")
+    place, said = services.store.db.place, await services.store.db.run(check)
+    yield Finding("store", "ok", place) if said == "ok" else Finding("store", "problem", f"{place}: {said}")
     if stranded := await lookups.orphans(services.store):
-        text = f"{len(stranded)} could go on, and have no process. Run: oarlock resume {next(iter(stranded))}"
+        advice = f"Start a worker, or run: oarlock resume {next(iter(stranded))}"
+        text = f"{len(stranded)} could go on, and have no process. {advice}"
         yield Finding("runs", "problem", text)
     for schedule in await schedules.listed(services.store):
         if schedule.next_at and schedule.next_at < time.time() - 60:

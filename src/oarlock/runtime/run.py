@@ -6,9 +6,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from oarlock.protocol.errors import NotFoundError, OarlockError, SessionBusyError, checked
+from oarlock.protocol.errors import MissingCodeError, NotFoundError, OarlockError, SessionBusyError, checked
 from oarlock.protocol.events import Event, Result
 from oarlock.runners.output import OutputType
+from oarlock.runtime.admission import is_next_in_queue
 from oarlock.runtime.host import Host
 from oarlock.runtime.merging import code_for
 from oarlock.runtime.options import Options
@@ -102,11 +103,26 @@ async def take_up(services: Services, root_id: str, options: Options) -> Host:
 
 async def adopt_orphan(services: Services, root_id: str, options: Options) -> None:
     """Continue the session's run if it could go on, and nobody has it. Only code is taken from `options`."""
+    if services.detach and not services.worker:
+        return
     if await lookups.orphans(services.store, root_id) and not services.local_hosts(root_id):
         replica = Replica(services.store, root_id)
         await replica.refresh()
-        with suppress(SessionBusyError, NotFoundError):
-            await take_up(services, root_id, code_for(replica.transcript.setup, options))
+        code = code_for(replica.transcript.setup, options)
+        # A run that waits its turn is the workers', unless it needs what was given here.
+        if (
+            not code
+            and is_next_in_queue(replica.transcript.run)
+            and (services.detach or await lookups.has_other_worker(services.store, root_id))
+        ):
+            return
+        try:
+            await take_up(services, root_id, code)
+        except (SessionBusyError, NotFoundError):
+            pass
+        except MissingCodeError:
+            if not await lookups.has_other_worker(services.store, root_id):
+                raise
 
 
 def typed(result: Result, options: Options) -> Result:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -26,10 +26,11 @@ from oarlock.runtime.prompt import Attachments, Prompt
 from oarlock.runtime.run import Run
 from oarlock.runtime.runs import Runs
 from oarlock.runtime.schedules import Schedules
-from oarlock.runtime.services import Services
+from oarlock.runtime.services import Services, Tracing
 from oarlock.runtime.session import Session
 from oarlock.runtime.sessions import Sessions, checked_days
 from oarlock.runtime.vault import Secrets
+from oarlock.runtime.worker import Worker
 from oarlock.store import changes, lookups
 from oarlock.tools.threads import in_thread
 
@@ -37,11 +38,15 @@ from oarlock.tools.threads import in_thread
 class Runtime:
     """Owns a store and hosts runs on it. Wherever it takes an id, the first eight characters or more will do.
 
-    `store` is `sqlite:///path` or `memory`; by default OARLOCK_STORE, or a file in OARLOCK_HOME. `host_id` names
-    this machine to the sessions that work on its files; by default OARLOCK_HOST, or the host name. With `timers`
-    it fires schedules, enforces deadlines and continues the runs that have no process, for as long as it is open;
-    and it deletes what has been idle for `retention_days`, and tells a `webhook` of requests and results. Past
-    `max_active_runs`, runs are logged as queued and wait their turn.
+    `store` is `sqlite:///path`, `postgresql://...` or `memory`; by default OARLOCK_STORE, or a file in OARLOCK_HOME.
+    `host_id` names this machine to the sessions that work on its files; by default OARLOCK_HOST, or the host name.
+
+    With `timers` it fires schedules and enforces deadlines, for as long as it is open; it deletes what has been idle
+    for `retention_days`, and tells a `webhook` of requests and results. Unless `worker` is False it is then a worker
+    too, which takes up the runs that have no process. With `detach`, each call that returns a `Run` leaves that to a
+    worker. Past `max_active_runs`, runs are logged as queued and wait their turn.
+
+    `tracing` makes OpenTelemetry spans, with prompts and results if it is "content"; by default OARLOCK_TRACING.
     """
 
     def __init__(
@@ -50,17 +55,22 @@ class Runtime:
         *,
         host_id: str | None = None,
         timers: bool = False,
+        worker: bool | None = None,
+        detach: bool = False,
         retention_days: float | None = None,
         webhook: str | None = None,
         max_active_runs: int | None = None,
+        tracing: Tracing = None,
     ) -> None:
+        timers = timers or bool(worker)
         if retention_days is not None and checked_days(retention_days) and not timers:
             raise ConfigError("retention_days needs timers=True. Without them, call sessions.prune(days).")
         if webhook is not None and not (timers and str(webhook).startswith(("http://", "https://", "${secret:"))):
             raise ConfigError("A webhook is an http:// or https:// URL, or ${secret:NAME}, and needs timers=True.")
         if max_active_runs is not None and (type(max_active_runs) is not int or max_active_runs < 1):
             raise ConfigError(f"max_active_runs must be a number, 1 or more, not {max_active_runs!r:.50}.")
-        self._services = Services(store, host_id, max_active_runs)
+        self._services = Services(store, host_id, max_active_runs, tracing)
+        self._services.detach, self._services.worker = bool(detach), timers and worker is not False
         self._store = self._services.store
         self.tools, self.runners = self._services.tools, self._services.runners
         self.sessions, self.runs = Sessions(self._services), Runs(self._services)
@@ -88,12 +98,19 @@ class Runtime:
         """Start the timers, if it has them. `async with` does this."""
         if not self._timers or self._background or self._services.closed:
             return
-        self._background.append(asyncio.create_task(timers.keep_time(self._services, self._retention_days)))
+        self._background.append(asyncio.create_task(self._keep_time()))
         if self._webhook:
             from oarlock.runtime.webhooks import Webhook
 
             await (webhook := Webhook(self._services, self._webhook)).enrol()
             self._background.append(asyncio.create_task(webhook.deliver()))
+
+    async def _keep_time(self) -> None:
+        worker = Worker(self._services) if self._services.worker else None
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(timers.keep_time(self._services, worker, self._retention_days))
+            if worker and self._store.db.dialect == "postgres":
+                tasks.create_task(worker.consume())
 
     async def run(
         self, agent: str | Spec, input: str, *, attachments: Attachments = (), **options: Unpack[Options]
@@ -224,6 +241,24 @@ class Runtime:
         root = files.project_root(cwd)
         trust.set_trust(self._services.home, root, files.load_settings(cwd, None).digests if trusted else None)
         return str(root)
+
+    async def copy_to(self, store: str, *, progress: Callable[[str, int, int], object] | None = None) -> dict[str, int]:
+        """Copy everything to an empty store, and check the copy. Returns how many rows each table has.
+
+        `progress` is called on another thread, with a table, its rows so far, and all its rows.
+        """
+        from oarlock.store import copying, location
+        from oarlock.store.log import Store
+
+        if self._store.path and not self._store.path.exists():
+            raise ConfigError(f"There is no store {self._store.path} to copy.")
+        if not store or (place := location.place_of(store)) is None:
+            raise ConfigError("Name the store to copy to: sqlite:///PATH or postgresql://...")
+        target = Store(place)
+        try:
+            return await copying.copy(self._store, target, progress or (lambda *_: None))
+        finally:
+            await in_thread(target.db.close)
 
     async def stop(self, drain: float = 10.0) -> None:
         """Start nothing more, give active runs `drain` seconds to finish, and leave the rest resumable."""

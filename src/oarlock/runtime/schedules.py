@@ -22,8 +22,8 @@ from oarlock.protocol.names import name_problem, suggestion
 from oarlock.protocol.records import Schedule
 from oarlock.protocol.spec import Setup
 from oarlock.runtime import references
+from oarlock.runtime.detaching import checked, leave
 from oarlock.runtime.host import Host, Start
-from oarlock.runtime.nesting import bind
 from oarlock.runtime.options import StrPath, checked_options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica
@@ -118,9 +118,9 @@ class Schedules:
 
     async def fire(self, name: str) -> Run:
         """Start a run now, whatever the times and `overlap` say."""
-        host = await _start(self._services, await self.get(name), new_id("ses"))
-        await self._change(name, lambda old: replace(old, last_run_id=host.run_id, note=""))
-        return Run(self._services, host.journal.replica.root_id, host.run_id, await host.begun(), {}, host)
+        run = await _start(self._services, await self.get(name), new_id("ses"))
+        await self._change(name, lambda old: replace(old, last_run_id=run.id, note=""))
+        return run
 
     async def _change(self, name: str, make: Callable[[Schedule], Schedule]) -> Schedule:
         found = await self.get(name)
@@ -167,14 +167,16 @@ async def _checked(services: Services, new: Schedule) -> Schedule:
     return replace(new, next_at=next_at)
 
 
-async def _start(services: Services, schedule: Schedule, session_id: str) -> Host:
+async def _start(services: Services, schedule: Schedule, session_id: str) -> Run:
     setup = Setup(spec=await references.required(services, schedule.agent), cwd=schedule.cwd)
-    if schedule.host != services.host_id and (await bind(services, setup, {}, mid_run=False)).agent.setup.host:
+    if schedule.host != services.host_id and (await checked(services, setup, {})).setup.host:
         raise MissingCodeError(f"The schedule {schedule.name} works on the files of the host {schedule.host!r}.")
     start = Start(Prompt(schedule.input), setup, schedule=schedule.name)
+    if services.detach:
+        return await leave(services, Replica(services.store, session_id), {}, start)
     host = Host(services, Replica(services.store, session_id), {}, start)
-    await host.begun()
-    return host
+    after = await host.begun()
+    return Run(services, session_id, host.run_id, after, {}, host)
 
 
 async def fire_due(services: Services, schedule: Schedule) -> None:

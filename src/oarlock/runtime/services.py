@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
@@ -12,8 +12,10 @@ from oarlock.models.config import ModelsConfig
 from oarlock.models.contract import Model
 from oarlock.models.http import ConnectionPool
 from oarlock.models.providers import KEY_VARIABLES, PROVIDERS
-from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.errors import ConfigError, UnavailableError
 from oarlock.protocol.fold import Transcript
+from oarlock.protocol.spec import Setup
+from oarlock.runners.tracing import Tracer
 from oarlock.runtime import token
 from oarlock.runtime.options import Options
 from oarlock.runtime.registry import ToolRegistry
@@ -27,10 +29,27 @@ if TYPE_CHECKING:
     from oarlock.runtime.host import Host
 
 
+Tracing = bool | Literal["content"] | None
+TRACING_VARIABLE = "OARLOCK_TRACING"
+_TRACING: dict[object, Tracing] = {"": False, "0": False, "false": False, "1": True, "true": True, "content": "content"}
+
+
+def tracing_wanted(given: Tracing) -> Tracing:
+    word = os.environ.get(TRACING_VARIABLE, "").strip() if given is None else str(given)
+    if (wanted := _TRACING.get(word.lower())) is None:
+        raise ConfigError(f"`tracing` and {TRACING_VARIABLE} are true, false or content, not {word!r:.50}.")
+    return wanted
+
+
 class Services:
-    def __init__(self, store: str | None, host_id: str | None, max_active_runs: int | None = None) -> None:
-        self.home = location.home()
-        self.store = Store(location.database_path(store))
+    def __init__(
+        self, store: str | None, host_id: str | None, max_active_runs: int | None = None, tracing: Tracing = None
+    ) -> None:
+        self.home, self._place = location.home(), location.place_of(store)
+        self.store = Store(self._place)
+        self.tracer = Tracer(content=wanted == "content") if (wanted := tracing_wanted(tracing)) else None
+        #: Whether it leaves the runs that it is sent to workers, and whether it is one.
+        self.detach = self.worker = False
         self.host_id = host_id or location.host_id()
         self.pool = ConnectionPool()
         self.vault = Vault(self.store, self.home / "secret.key")
@@ -50,6 +69,13 @@ class Services:
         self.owners: dict[str, Host] = {}
         #: By session and run: the options of those that parked or were queued here, for their code.
         self.kept_code: dict[str, dict[str, Options]] = {}
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise UnavailableError("This runtime is closed.")
+
+    def trace_for(self, setup: Setup, session_id: str, run_id: str) -> str:
+        return self.tracer.origin(setup, session_id, run_id) if self.tracer else ""
 
     def forget_code(self, log: Transcript) -> None:
         """Of the runs that have ended."""
@@ -71,6 +97,7 @@ class Services:
         """The stored secrets, the providers' keys and these."""
         blanks = Blanks(self.vault)
         blanks.add(*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), token.stored(self.home), *more)
+        blanks.add(*location.passwords(self._place))
         return blanks
 
     def secrets_for(self, root_id: str, options: Options) -> Blanks:
@@ -81,8 +108,14 @@ class Services:
 
     def environment(self, secrets: Blanks) -> dict[str, str]:
         """For commands."""
-        hidden = set(secrets)
-        return {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES and value not in hidden}
+        hidden, unset = set(secrets), set(KEY_VARIABLES)
+        if any(location.passwords(self._place)):
+            unset |= {
+                "OARLOCK_STORE",
+                "PGPASSWORD",
+                *(name for name, value in os.environ.items() if value == self._place),
+            }
+        return {name: value for name, value in os.environ.items() if name not in unset and value not in hidden}
 
     def model_environ(self) -> Mapping[str, str]:
         """A stored secret that is named like a provider's variable stands in for it."""

@@ -20,6 +20,7 @@ from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runtime import inbox, steering
 from oarlock.runtime.agents import Spec, resolved
 from oarlock.runtime.branching import Point
+from oarlock.runtime.detaching import detaches, leave
 from oarlock.runtime.host import Host, Start
 from oarlock.runtime.idempotency import Repeatable, once
 from oarlock.runtime.journal import Journal
@@ -98,9 +99,13 @@ class Session:
         services, options = self._services, self._options
         while True:
             try:
-                host = await self._start(said, run_id)
-                after = await host.begun()
-                run = Run(services, self.id, host.run_id, after, options, host)
+                if detaches(services, options):
+                    run = await leave(services, self._replica, options, await self._next(said, run_id))
+                    self._opened = True
+                else:
+                    host = await self._start(said, run_id)
+                    run = Run(services, self.id, run_id, await host.begun(), options, host)
+                after = run.after
                 break
             except SessionBusyError:
                 if not queue:
@@ -257,6 +262,11 @@ class Session:
         self._start_from = None
 
     async def _start(self, prompt: Prompt, run_id: str = "") -> Host:
+        start = await self._next(prompt, run_id)
+        self._host = Host(self._services, self._replica, self._options, start)
+        return self._host
+
+    async def _next(self, prompt: Prompt, run_id: str) -> Start:
         await self._find_agent()
         while self._host and not self._host.task.done():
             if not self._host.leaving:
@@ -266,9 +276,7 @@ class Session:
             raise ConfigError(f"This session is closed. Open it again with resume={self.id!r}.")
         self._opened = self._has_run
         template = None if self._replica.seq else self._template
-        start = Start(prompt, template, not self._opened, self._one_run, run_id=run_id)
-        self._host = Host(self._services, self._replica, self._options, start)
-        return self._host
+        return Start(prompt, template, not self._opened, self._one_run, run_id=run_id)
 
     async def _stop_own_run(self) -> None:
         # Stopping one may let the next in the queue begin.

@@ -5,6 +5,7 @@ from typing import Any
 from oarlock.protocol.errors import ConfigError, MissingCodeError, NotFoundError
 from oarlock.protocol.events import Event, Queued, Steered
 from oarlock.runners.hooks import HookInput
+from oarlock.runtime import detaching
 from oarlock.runtime.context import kept
 from oarlock.runtime.endings import stamped
 from oarlock.runtime.nesting import bind
@@ -29,7 +30,9 @@ async def say(
     secrets = services.secrets_for(log.session_id, options)
     hooks: Any = options.get("hooks") or {}
     setup = log.queue[-1].setup if log.queue and next_run_id else log.setup
-    if next_run_id:
+    if next_run_id and detaching.detaches(services, options):
+        setup, hooks, *_ = await detaching.checked(services, setup, options)
+    elif next_run_id:
         binding = await bind(services, setup, options, mid_run=False)
         setup, hooks = binding.agent.setup, binding.agent.hooks
     guards = [name for name in setup.needs.get("hooks", ()) if name.startswith("UserPromptSubmit")]
@@ -40,7 +43,9 @@ async def say(
     )
     files = await prompt.files(setup.cwd)
     content = await submitted(prompt.text, files, hooks, about, lambda file: kept(file, blobs, secrets))
-    event: Event = Queued(next_run_id, content, setup) if next_run_id else Steered(content)
+    event: Event = Steered(content)
+    if next_run_id:
+        event = Queued(next_run_id, content, setup, services.trace_for(setup, log.session_id, next_run_id))
     while log.run.unfinished:
         try:
             events = stamped([event], log.session_id, log.run.id)

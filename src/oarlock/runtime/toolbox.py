@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.errors import ConfigError, ToolError
 from oarlock.protocol.names import suggestion
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.contract import Capabilities
@@ -23,8 +23,21 @@ def tools_named_by(spec: AgentSpec) -> list[str]:
     return [*(spec.tools or ()), *(node.tool for node in (spec.graph.nodes if spec.graph else ()) if node.tool)]
 
 
+def _stand_in(name: str) -> Tool:
+    from oarlock.tools.function import tool
+
+    def elsewhere() -> None:
+        """Only its name is of use."""
+        raise ToolError(f"{name} is not registered here.")
+
+    return tool(elsewhere, name=name)
+
+
 class Toolbox:
-    def __init__(self, services: Services, setup: Setup, given: Mapping[str, Any], can: Capabilities) -> None:
+    def __init__(
+        self, services: Services, setup: Setup, given: Mapping[str, Any], can: Capabilities, trusting: bool = False
+    ) -> None:
+        """With `trusting`, a tool that is not known here is taken to be known where the run will be."""
         self._registry, spec = services.tools, setup.spec
         usual = self._registry.usual_names() if "tools" in can.options else ()
         self.tools: dict[str, Tool] = {}
@@ -40,7 +53,7 @@ class Toolbox:
             elif server := server_in(item):
                 self._pick(item, server)
             elif not (spec.memory and item in MEMORY_TOOLS):
-                self._add(self._registry.get(item) or self._unknown(item, setup))
+                self._add(self._registry.get(item) or (_stand_in(item) if trusting else self._unknown(item, setup)))
         if spec.agents and can.models:
             self.tools.setdefault("Agent", builtin.Agent())
         if spec.memory and "tools" in can.options:

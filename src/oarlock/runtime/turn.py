@@ -37,6 +37,16 @@ class Outcome(NamedTuple):
 
 async def take_turn(ctx: Context, *, connect: bool = False) -> Outcome:
     """Whatever the runner raises becomes a result with status `error`. `connect` starts the MCP servers first."""
+    services, agent = ctx.scope.binding.services, ctx.agent
+    if services.tracer is None:
+        return await _outcome(ctx, connect)
+    with services.tracer.turn(ctx.transcript, agent.setup, services.host_id, agent.secrets) as ctx.span:
+        outcome = await _outcome(ctx, connect)
+        ctx.span.ended(outcome.result)
+        return outcome
+
+
+async def _outcome(ctx: Context, connect: bool) -> Outcome:
     try:
         if connect:
             binding, resources = ctx.scope

@@ -1,6 +1,5 @@
 """Saved agents: a row for each version. Deleting one leaves a row with no spec, so no number is used twice."""
 
-import sqlite3
 import time
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from oarlock.protocol.codec import encode
 from oarlock.protocol.errors import ConflictError
 from oarlock.protocol.records import AgentVersion
 from oarlock.protocol.spec import AgentSpec
+from oarlock.store.database import Connection
 from oarlock.store.log import Store
 
 _LATEST = "SELECT version, spec FROM agents WHERE name = ? ORDER BY version DESC LIMIT 1"
@@ -22,7 +22,8 @@ def _spec(data: bytes) -> AgentSpec:
 async def save(store: Store, specs: Sequence[AgentSpec], if_version: int | None) -> list[AgentSpec]:
     """All of them or none. With `if_version`, only over that version; 0 stands for none."""
 
-    def one(db: sqlite3.Connection, spec: AgentSpec) -> AgentSpec:
+    def one(db: Connection, spec: AgentSpec) -> AgentSpec:
+        db.lock("agents")
         last, old = db.execute(_LATEST, (spec.name,)).fetchone() or (0, None)
         if if_version not in (None, last if old else 0):
             now = f"is at version {last}" if old else "has been deleted"
@@ -55,7 +56,8 @@ async def versions(store: Store, name: str) -> list[AgentVersion]:
 
 
 async def delete(store: Store, name: str) -> None:
-    def work(db: sqlite3.Connection) -> None:
+    def work(db: Connection) -> None:
+        db.lock("agents")
         db.execute("UPDATE agents SET spec = NULL WHERE name = ?", (name,))
         others = "version < (SELECT max(version) FROM agents WHERE name = ?)"
         db.execute(f"DELETE FROM agents WHERE name = ? AND {others}", (name, name))

@@ -1,21 +1,19 @@
 """Uploaded files. Their content is a blob, which sessions may share."""
 
-import sqlite3
-
 from msgspec.structs import astuple
 
 from oarlock.protocol.codec import well_formed
 from oarlock.protocol.records import FileInfo
-from oarlock.store.log import Store
+from oarlock.store.database import Connection
+from oarlock.store.log import Store, put_blobs
 
 _FILES = "SELECT id, name, media_type, size, created_at FROM files"
 
 
 async def add(store: Store, info: FileInfo, digest: str, data: bytes) -> None:
-    def work(db: sqlite3.Connection) -> None:
+    def work(db: Connection) -> None:
         db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", (*astuple(info), digest))
-        db.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, data))
-        db.execute("INSERT INTO blob_uses VALUES (?, ?)", (info.id, digest))
+        put_blobs(db, info.id, {digest: data})
 
     await store.db.run(work, writes=True)
 
@@ -45,20 +43,22 @@ async def delete(store: Store, id: str) -> None:
 
 
 async def delete_older(store: Store, moment: float) -> None:
-    def work(db: sqlite3.Connection) -> None:
+    def work(db: Connection) -> None:
         for (id,) in db.execute("SELECT id FROM files WHERE created_at < ?", (moment,)).fetchall():
             _drop(db, id)
 
     await store.db.run(work, writes=True)
 
 
-def _drop(db: sqlite3.Connection, id: str) -> None:
+def _drop(db: Connection, id: str) -> None:
     db.execute("DELETE FROM files WHERE id = ?", (id,))
     drop_blobs(db, id)
 
 
-def drop_blobs(db: sqlite3.Connection, user: str) -> None:
+def drop_blobs(db: Connection, user: str) -> None:
     """Those that nothing else uses."""
     digests = db.execute("DELETE FROM blob_uses WHERE root_id = ? RETURNING digest", (user,)).fetchall()
+    if digests:
+        db.lock("blobs")
     unused = "digest = ? AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.digest = blobs.digest)"
     db.executemany(f"DELETE FROM blobs WHERE {unused}", digests)

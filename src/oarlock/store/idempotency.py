@@ -1,8 +1,8 @@
 """Idempotency keys, each with the ids that its run has or will have. They go with their session."""
 
-import sqlite3
 from typing import NamedTuple
 
+from oarlock.store.database import Connection
 from oarlock.store.log import Store
 
 
@@ -15,7 +15,8 @@ class Claim(NamedTuple):
 async def claim(store: Store, key: str, wanted: Claim) -> Claim:
     """The first claim stands, unless it was for another request and no run came of it."""
 
-    def work(db: sqlite3.Connection) -> Claim:
+    def work(db: Connection) -> Claim:
+        db.lock(f"key {key}")
         unused = "key = ? AND request != ? AND NOT EXISTS (SELECT 1 FROM runs WHERE id = idempotency.run_id)"
         db.execute(f"DELETE FROM idempotency WHERE {unused}", (key, wanted.request))
         db.execute("INSERT INTO idempotency VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (key, *wanted))

@@ -1,10 +1,15 @@
 """Where Oarlock's data is."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from oarlock.protocol.errors import ConfigError
+
+#: An SQLite file, a PostgreSQL URL, or None for `memory`.
+Place = Path | str | None
 
 
 def home() -> Path:
@@ -19,20 +24,34 @@ def host_id() -> str:
     return os.environ.get("OARLOCK_HOST") or os.uname().nodename
 
 
-def database_path(store: str | None) -> Path | None:
-    """The SQLite file that a `store` option names, or None for `memory`."""
+def is_postgres(store: str | None) -> bool:
+    return isinstance(store, str) and store.startswith(("postgresql://", "postgres://"))
+
+
+def place_of(store: str | None) -> Place:
+    """What a `store` option names."""
     store = store or os.environ.get("OARLOCK_STORE")
     if not store:
         return home() / "oarlock.db"
     if store in ("memory", "sqlite:///:memory:"):
         return None
+    if is_postgres(store):
+        return store
     if isinstance(store, str) and store.startswith("sqlite:///") and (path := store.removeprefix("sqlite:///")):
         return Path(path).expanduser().resolve()
-    # The rest of a URL may hold a password.
-    scheme, slashes, _ = str(store).partition("://")
+    # The rest of a URL may hold a password, and so may all of libpq's other form.
+    start = re.match(r"[\w+]+://|[\w./~-]*", str(store))
     raise ConfigError(
-        f"Unknown store {scheme + slashes!r}. Use sqlite:///relative.db, sqlite:////absolute/path.db or memory."
+        f"Unknown store {start and start[0]!r}. Use sqlite:///relative.db, sqlite:////absolute/path.db, "
+        "postgresql://user@host/database or memory."
     )
+
+
+def passwords(place: Place) -> list[str]:
+    """As they are written, and as they are sent."""
+    urls = " ".join(url for url in (place, os.environ.get("OARLOCK_STORE")) if isinstance(url, str))
+    written = [a or b for a, b in re.findall(r"://[^:@/ ]*:([^@ ]+)@|[?&]password=([^& ]+)", urls)]
+    return [*written, *map(unquote, written), *[os.environ.get("PGPASSWORD", "")] * isinstance(place, str)]
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -5,11 +5,11 @@ A session and the sessions of its child runs share one log, named by the root se
 
 import asyncio
 import os
-import sqlite3
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +17,12 @@ import msgspec
 
 from oarlock.protocol.blanking import blanked_event
 from oarlock.protocol.codec import decode_event, encode_event
-from oarlock.protocol.errors import NotFoundError, SessionBusyError, StoreError
+from oarlock.protocol.errors import NotFoundError, SessionBusyError, StoreError, needing
 from oarlock.protocol.events import Event
-from oarlock.store import changes
+from oarlock.store import changes, sqlite
+from oarlock.store.database import Connection, Database
+from oarlock.store.location import Place
 from oarlock.store.projections import project
-from oarlock.store.sqlite import Database
 
 PAGE = 1000
 #: To `watch` the changes to all runs and requests.
@@ -62,59 +63,66 @@ class Appended(NamedTuple):
 
 
 class Store:
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        self.db = Database(path, self._poll)
+    def __init__(self, place: Place) -> None:
+        #: Its file, if it has one.
+        self.path = place if isinstance(place, Path) else None
+        self.db: Database = _postgres(place, self) if isinstance(place, str) else sqlite.Database(place, self)
         self._held: set[str] = set()
         self._watches: dict[str, tuple[Watch, ...]] = {}
-        self._data_version = 0
 
     def missing(self, kind: str, id: str) -> NotFoundError:
-        return NotFoundError(f"There is no {kind} {id!r} in the store {self.path or 'in memory'}.")
+        return NotFoundError(f"There is no {kind} {id!r} in the store {self.db.place}.")
 
     def lease(self, root_id: str) -> Lease:
         """A lease that can start a new log, or `claim` an existing one. It must be released."""
-        lease = Lease(root_id, f"{self.db.presence.id}:{os.urandom(6).hex()}")
+        lease = Lease(root_id, f"{self.db.process}:{os.urandom(6).hex()}")
         self._held.add(lease.owner)
         return lease
 
     async def claim(self, lease: Lease) -> None:
         """Become the log's one writer, unless a live owner has it."""
 
-        def work(db: sqlite3.Connection) -> tuple[int, bool]:
-            row = db.execute("SELECT epoch, owner FROM sessions WHERE id = ?", (lease.root_id,)).fetchone()
+        def work(db: Connection) -> tuple[int, bool]:
+            row = db.execute(
+                f"SELECT epoch, owner FROM sessions WHERE id = ?{db.for_update}", (lease.root_id,)
+            ).fetchone()
             if row is None:
                 raise self.missing("session", lease.root_id)
-            if self.alive(row[1]):
+            if self.alive(db, row[1]):
                 raise SessionBusyError(
                     f"Session {lease.root_id} is busy with a run. Wait for its result, or cancel it, and try again."
                 )
-            self.db.presence.announce()
+            db.announce()
+            db.dequeue(lease.root_id)
             db.execute("UPDATE sessions SET epoch = epoch + 1, owner = ? WHERE id = ?", (lease.owner, lease.root_id))
             return int(row[0]) + 1, row[1] is not None
 
-        lease.epoch, lease.taken_over = await self.db.run(work, writes=True)
+        lease.epoch, lease.taken_over = await self.db.run(work, writes=True, log=lease.root_id)
 
     def release(self, lease: Lease) -> None:
+        def work(db: Connection) -> None:
+            clear = "UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ?"
+            if db.execute(clear, (lease.root_id, lease.owner)).rowcount:
+                db.enqueue(lease.root_id)
+
         self._held.discard(lease.owner)
         if lease.claimed and not lease.given_up:
-            clear = "UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ?"
-            self.db.run_unattended(lambda db: db.execute(clear, (lease.root_id, lease.owner)))
+            self.db.run_unattended(work, lease.root_id)
 
     async def is_owned(self, root_id: str) -> bool:
-        def work(db: sqlite3.Connection) -> bool:
+        def work(db: Connection) -> bool:
             row = db.execute("SELECT owner FROM sessions WHERE id = ?", (root_id,)).fetchone()
             if row is None:
                 raise self.missing("session", root_id)
-            return self.alive(row[0])
+            return self.alive(db, row[0])
 
-        return await self.db.run(work)
+        return await self.db.run(work, log=root_id)
 
-    def alive(self, owner: str | None) -> bool:
+    def alive(self, db: Connection, owner: str | None) -> bool:
         if owner is None:
             return False
         process = owner.partition(":")[0]
-        return owner in self._held if process == self.db.presence.id else self.db.presence.alive(process)
+        return owner in self._held if process == self.db.process else db.alive(process)
 
     def append(
         self,
@@ -127,15 +135,19 @@ class Store:
         give_up: bool = False,
         blobs: Mapping[str, bytes] | None = None,
         secrets: Iterable[str] = (),
+        enqueue: bool = True,
     ) -> asyncio.Future[Appended]:
         """Number, stamp and commit events. With `exact`, only if the log still ends at `after`.
 
         `give_up` ends the lease in the same transaction, so that whoever sees these events can claim the log.
+        If they leave a run that could go on and has no owner, its job is a part of that too, unless `enqueue` is False.
         """
 
-        def work(db: sqlite3.Connection) -> Appended:
+        def work(db: Connection) -> Appended:
             now = time.time()
-            row = db.execute("SELECT seq, epoch, owner FROM sessions WHERE id = ?", (root_id,)).fetchone()
+            row = db.execute(
+                f"SELECT seq, epoch, owner FROM sessions WHERE id = ?{db.for_update}", (root_id,)
+            ).fetchone()
             seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
             if lease and (epoch, owner) != (lease.epoch, lease.owner):
                 raise _lost(root_id)
@@ -144,48 +156,47 @@ class Store:
             entries = [] if after in (None, seq) else _read(db, root_id, after or 0, seq)
             if exact and entries:
                 return Appended(entries, False)
+            noted = []
             for event in events:
                 seq += 1
                 event = stamped(event, seq, round(now, 3))
                 data = blanked_event(encode_event(event), lease.secrets if lease else secrets)
                 project(db, event, data)
-                if changes.note(db, event):
-                    self._hint(CHANGES, 0, None)
+                noted += changes.of(event)
                 db.execute("INSERT INTO events VALUES (?, ?, ?)", (root_id, seq, data))
                 entries.append((seq, data))
-            for digest, data in (blobs or {}).items():
-                db.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, data))
-                db.execute("INSERT INTO blob_uses VALUES (?, ?) ON CONFLICT DO NOTHING", (root_id, digest))
+            put_blobs(db, root_id, blobs or {})
+            owner = None if give_up else owner
             db.execute(
-                "UPDATE sessions SET seq = ?, owner = ?, updated_at = ? WHERE id = ?",
-                (seq, None if give_up else owner, now, root_id),
+                "UPDATE sessions SET seq = ?, owner = ?, updated_at = ? WHERE id = ?", (seq, owner, now, root_id)
             )
-            # A watcher reads through this same queue, so it cannot get ahead of the commit.
-            self._hint(root_id, seq, lease)
+            if owner is None and enqueue:
+                db.enqueue(root_id)
+            db.publish(root_id, seq, bool(noted), partial(self.heard, root_id, seq, bool(noted), lease))
+            changes.note(db, noted)
             return Appended(entries, True)
 
-        return self.db.run(work, writes=True)
+        return self.db.run(work, writes=True, log=root_id)
 
-    def _create(self, db: sqlite3.Connection, id: str, lease: Lease | None, now: float) -> tuple[int, int, str]:
+    def _create(self, db: Connection, id: str, lease: Lease | None, now: float) -> tuple[int, int, str]:
         if lease is None:
             raise self.missing("session", id)
-        self.db.presence.announce()
-        db.execute(
-            "INSERT INTO sessions (id, root_id, epoch, owner, created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?)",
-            (id, id, lease.epoch, lease.owner, now, now),
-        )
+        db.announce()
+        sql = "INSERT INTO sessions (id, root_id, epoch, owner, created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?)"
+        if not db.execute(f"{sql} ON CONFLICT DO NOTHING", (id, id, lease.epoch, lease.owner, now, now)).rowcount:
+            raise _lost(id)
         return 0, lease.epoch, lease.owner
 
     def read(self, root_id: str, after: int, lease: Lease | None = None) -> asyncio.Future[list[Entry]]:
         """Up to PAGE entries. With a `lease`, only if nobody has claimed the log since."""
 
-        def work(db: sqlite3.Connection) -> list[Entry]:
+        def work(db: Connection) -> list[Entry]:
             later = "SELECT 1 FROM sessions WHERE id = ? AND epoch > ?"
             if lease and db.execute(later, (root_id, lease.epoch)).fetchone():
                 raise _lost(root_id)
             return _read(db, root_id, after, after + PAGE)
 
-        return self.db.run(work)
+        return self.db.run(work, log=root_id)
 
     async def blob(self, digest: str) -> bytes:
         row = await self.db.run(lambda db: db.execute("SELECT data FROM blobs WHERE digest = ?", (digest,)).fetchone())
@@ -213,16 +224,36 @@ class Store:
                 with suppress(RuntimeError):  # The loop has closed.
                     watch.loop.call_soon_threadsafe(watch.wake)
 
-    def _poll(self, db: sqlite3.Connection) -> bool:
-        """Look for other connections' appends."""
-        if self._watches and (version := db.execute("PRAGMA data_version").fetchone()[0]) != self._data_version:
-            self._data_version = version
+    def heard(self, root_id: str, seq: int, changed: bool, author: Lease | None = None) -> None:
+        if changed:
             self._hint(CHANGES, 0, None)
-            for root_id, watches in self._watches.copy().items():
-                row = db.execute("SELECT seq FROM sessions WHERE id = ?", (root_id,)).fetchone()
-                if row and any(watch.seq != row[0] for watch in watches):
-                    self._hint(root_id, row[0], None)
+        self._hint(root_id, seq, author)
+
+    def poll(self, db: Connection) -> bool:
+        """Look for other connections' appends."""
+        if (watched := self._watches.copy()) and db.others_wrote():
+            self._hint(CHANGES, 0, None)
+            ids = list(watched)
+            for some in (ids[at : at + PAGE] for at in range(0, len(ids), PAGE)):
+                sql = f"SELECT id, seq FROM sessions WHERE id IN ({', '.join('?' * len(some))})"
+                for root_id, seq in db.execute(sql, some).fetchall():
+                    if any(watch.seq != seq for watch in watched[root_id]):
+                        self._hint(root_id, seq, None)
         return bool(self._held or self._watches)
+
+
+def _postgres(url: str, store: Store) -> Database:
+    with needing("postgres", "A PostgreSQL store"):
+        from oarlock.store.postgres.pool import Database
+
+    return Database(url, store)
+
+
+def put_blobs(db: Connection, user: str, blobs: Mapping[str, bytes]) -> None:
+    if blobs:
+        db.lock("blobs", shared=True)
+        db.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(blobs.items()))
+        db.executemany("INSERT INTO blob_uses VALUES (?, ?) ON CONFLICT DO NOTHING", [(user, name) for name in blobs])
 
 
 def _lost(root_id: str) -> SessionBusyError:
@@ -242,6 +273,6 @@ def stamped(event: Event, seq: int, ts: float) -> Event:
     return msgspec.structs.replace(event, seq=seq, ts=ts)
 
 
-def _read(db: sqlite3.Connection, root_id: str, after: int, last: int) -> list[Entry]:
+def _read(db: Connection, root_id: str, after: int, last: int) -> list[Entry]:
     sql = "SELECT seq, data FROM events WHERE root_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
     return db.execute(sql, (root_id, after, last)).fetchall()

@@ -1,9 +1,7 @@
 """Questions that the derived tables answer."""
 
-import sqlite3
-from contextlib import closing
-from itertools import islice
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -12,6 +10,7 @@ from oarlock.protocol.errors import ConfigError, NotFoundError
 from oarlock.protocol.names import split_reference
 from oarlock.protocol.records import RunInfo, SessionInfo
 from oarlock.protocol.requests import Request
+from oarlock.store.database import Connection
 from oarlock.store.log import Store
 
 Kind = Literal["session", "run", "request"]
@@ -27,12 +26,13 @@ _OWN_RUNS = "FROM runs WHERE root_id = s.root_id AND session_id = s.id AND (stat
 _SESSIONS = (
     "SELECT s.id, s.root_id, coalesce(s.title, ''), s.cwd, s.forked_from, s.created_at, s.updated_at,"
     f" (SELECT status {_OWN_RUNS} ORDER BY seq DESC LIMIT 1), (SELECT count(*) {_OWN_RUNS}),"
-    " (SELECT CASE WHEN count(*) = count(cost_nanodollars) THEN coalesce(sum(cost_nanodollars), 0) / 1e9 END"
+    " (SELECT CASE WHEN count(*) = count(cost_nanodollars)"
+    " THEN CAST(coalesce(sum(cost_nanodollars), 0) AS DOUBLE PRECISION) / 1e9 END"
     f" {_OWN_RUNS} AND status NOT IN ('running', 'queued')) FROM sessions s"
 )
 _RUNS = (
     "SELECT id, session_id, parent_id, agent, version, node, schedule, coalesce(title, ''), seq, status, started_at,"
-    " ended_at, input_tokens, output_tokens, cost_nanodollars, cost_nanodollars / 1e9 FROM runs"
+    " ended_at, input_tokens, output_tokens, cost_nanodollars, CASE WHEN runnable = 1 THEN root_id END FROM runs"
 )
 _request = msgspec.json.Decoder(Request)
 
@@ -92,14 +92,21 @@ async def open_requests(store: Store, limit: int | None, after: Request | None) 
     """Without the held ones whose process is gone."""
     sql = (
         "SELECT r.data, s.owner FROM requests r JOIN sessions s ON s.id = r.root_id"
-        " WHERE r.closed_at IS NULL AND (r.opened_at, r.id) > (?, ?) ORDER BY r.opened_at, r.id"
+        " WHERE r.closed_at IS NULL AND (r.opened_at, r.id) > (?, ?) ORDER BY r.opened_at, r.id LIMIT ?"
     )
-    start, most = (after.opened_at, after.id) if after else (-1, ""), page(limit)
+    most = page(limit)
 
-    def work(db: sqlite3.Connection) -> list[Request]:
-        with closing(db.execute(sql, start)) as rows:
-            found = ((_request.decode(data), owner) for data, owner in rows)
-            return list(islice((request for request, owner in found if not request.held or store.alive(owner)), most))
+    def work(db: Connection) -> list[Request]:
+        found, last = list[Request](), after
+        while len(found) < most:
+            start = (last.opened_at, last.id) if last else (-1.0, "")
+            if not (rows := db.execute(sql, (*start, most - len(found))).fetchall()):
+                break
+            for data, owner in rows:
+                last = _request.decode(data)
+                if not last.held or store.alive(db, owner):
+                    found.append(last)
+        return found
 
     return await store.db.run(work)
 
@@ -111,13 +118,45 @@ async def due_requests(store: Store, now: float, limit: int) -> list[tuple[Reque
     return [(_request.decode(data), root_id, run_id) for data, root_id, run_id in rows]
 
 
-async def orphans(store: Store, only: str | None = None) -> dict[str, int]:
-    """The logs, with their lengths, whose run could go on and has no live owner."""
-    sql = "SELECT s.id, s.seq, s.owner FROM runs r JOIN sessions s ON s.id = r.root_id WHERE r.runnable = 1"
+async def orphans(store: Store, only: str | None = None, *, unqueued_for: str | None = None) -> dict[str, int]:
+    """The logs, with their lengths, whose run could go on and has no live owner.
 
-    def work(db: sqlite3.Connection) -> dict[str, int]:
-        rows = db.execute(f"{sql} AND s.id = ?", (only,)) if only else db.execute(f"{sql} ORDER BY r.started_at")
-        return {id: seq for id, seq, owner in rows.fetchall() if not store.alive(owner)}
+    With `unqueued_for`, where there is a queue: only those that this host may run, and that are not in it.
+    """
+    sql = "SELECT s.id, s.seq, s.owner FROM runs r JOIN sessions s ON s.id = r.root_id WHERE r.runnable = 1"
+    values: list[str] = []
+    if only:
+        sql, values = f"{sql} AND s.id = ? AND r.id = s.run_id", [only]
+    elif unqueued_for and store.db.dialect == "postgres":
+        queued = "SELECT 1 FROM procrastinate_jobs WHERE queueing_lock = s.id COLLATE \"default\" AND status = 'todo'"
+        sql, values = f"{sql} AND coalesce(s.host, ?) = ? AND NOT EXISTS ({queued})", [unqueued_for] * 2
+
+    def work(db: Connection) -> dict[str, int]:
+        rows = db.execute(f"{sql} ORDER BY r.started_at", values).fetchall()
+        return {id: seq for id, seq, owner in rows if not store.alive(db, owner)}
+
+    return await store.db.run(work)
+
+
+async def has_other_worker(store: Store, root_id: str) -> bool:
+    """Whether another process takes runs from the queue, and is where this session may run."""
+    sql = "SELECT p.id FROM processes p, sessions s WHERE s.id = ? AND coalesce(s.host = p.works_on, p.works_on > '')"
+
+    def work(db: Connection) -> bool:
+        return any(id != store.db.process and db.alive(id) for (id,) in db.execute(sql, (root_id,)).fetchall())
+
+    return store.db.dialect == "postgres" and await store.db.run(work)
+
+
+async def _run_infos(store: Store, clause: str, values: Sequence[Any]) -> list[RunInfo]:
+    def work(db: Connection) -> list[RunInfo]:
+        infos = []
+        for *fields, cost, root_id in db.execute(f"{_RUNS} {clause}", values).fetchall():
+            sql = "SELECT host, owner FROM sessions WHERE id = ?"
+            host, owner = (root_id and db.execute(sql, (root_id,)).fetchone()) or (None, None)
+            awaited = host if host and not store.alive(db, owner) else None
+            infos.append(RunInfo(*fields, cost, None if cost is None else cost / 1e9, awaited))  # type: ignore[call-arg]
+        return infos
 
     return await store.db.run(work)
 
@@ -144,8 +183,7 @@ async def root_ids(store: Store) -> list[str]:
 
 
 async def runs(store: Store, root_id: str) -> list[RunInfo]:
-    rows = await store.db.run(lambda db: db.execute(f"{_RUNS} WHERE root_id = ? ORDER BY seq", (root_id,)).fetchall())
-    return [RunInfo(*row) for row in rows]
+    return await _run_infos(store, "WHERE root_id = ? ORDER BY seq", (root_id,))
 
 
 async def recent_runs(
@@ -170,16 +208,14 @@ async def recent_runs(
         raise ConfigError(f"A search has {MAX_SEARCH_CHARS} characters at most.")
     words = search.replace("\0", " ").split()
     conditions = [*(condition for condition, value in where.items() if value), *["parent_id IS NULL"] * (not agent)]
-    conditions += ["instr(lower(coalesce(title, '') || ' ' || agent || ' ' || id), lower(?)) > 0"] * len(words)
-    sql = f"{_RUNS} WHERE {' AND '.join(conditions)} ORDER BY started_at DESC, id DESC LIMIT ?"
-    values = (*filter(None, where.values()), *words, page(limit))
-    return [RunInfo(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
+    conditions += ["instr(folded(coalesce(title, '') || ' ' || agent || ' ' || id), folded(?)) > 0"] * len(words)
+    clause = f"WHERE {' AND '.join(conditions)} ORDER BY started_at DESC, id DESC LIMIT ?"
+    return await _run_infos(store, clause, (*filter(None, where.values()), *words, page(limit)))
 
 
 async def unfinished_run(store: Store, schedule: str) -> RunInfo | None:
-    sql = f"{_RUNS} WHERE schedule != '' AND ended_at IS NULL AND schedule = ?"
-    row = await store.db.run(lambda db: db.execute(sql, (schedule,)).fetchone())
-    return RunInfo(*row) if row else None
+    found = await _run_infos(store, "WHERE schedule != '' AND ended_at IS NULL AND schedule = ? LIMIT 1", (schedule,))
+    return found[0] if found else None
 
 
 async def idle_since(store: Store, moment: float) -> list[str]:
@@ -189,8 +225,8 @@ async def idle_since(store: Store, moment: float) -> list[str]:
 
 
 async def run(store: Store, id: str) -> RunInfo:
-    if row := await store.db.run(lambda db: db.execute(f"{_RUNS} WHERE id = ?", (id,)).fetchone()):
-        return RunInfo(*row)
+    if found := await _run_infos(store, "WHERE id = ?", (id,)):
+        return found[0]
     raise store.missing("run", id)
 
 

@@ -1,7 +1,6 @@
 """Memory: values by namespace and key, with a full-text index. A deleted key keeps its row, for its version."""
 
 import re
-import sqlite3
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,9 @@ import msgspec
 
 from oarlock.protocol.errors import ConflictError
 from oarlock.protocol.records import MemoryEntry
+from oarlock.store.database import Connection
 from oarlock.store.log import Store
+from oarlock.store.words import INDEXES
 
 #: With the id of the run at the top of a tree, the namespace of that tree's scratchpad.
 SCRATCHPAD = "scratchpad:"
@@ -36,6 +37,12 @@ def _words(value: Any) -> str:
     return " ".join(map(_words, value)) if isinstance(value, list) else str(value)
 
 
+def index(db: Connection, id: int, key: str, value: bytes | None) -> None:
+    db.execute("DELETE FROM memory_words WHERE rowid = ?", (id,))
+    if value:
+        INDEXES[db.dialect].add(db, id, _spaced(f"{key} {_words(msgspec.json.decode(value))}"))
+
+
 async def get(store: Store, namespace: str, key: str) -> MemoryEntry | None:
     sql = f"{_ENTRIES} WHERE namespace = ? AND key = ? AND value IS NOT NULL"
     row = await store.db.run(lambda db: db.execute(sql, (namespace, key)).fetchone())
@@ -46,9 +53,9 @@ async def put(
     store: Store, namespace: str, key: str, value: bytes | None, if_version: int | None
 ) -> MemoryEntry | None:
     """`value` is JSON, or None to delete. Returns what was written, or what was deleted."""
-    words = _spaced(f"{key} {_words(msgspec.json.decode(value))}") if value else None
 
-    def work(db: sqlite3.Connection) -> MemoryEntry | None:
+    def work(db: Connection) -> MemoryEntry | None:
+        db.lock(f"memory {namespace}")
         old = db.execute(f"{_ENTRIES} WHERE namespace = ? AND key = ?", (namespace, key)).fetchone()
         current = old[3] if old and old[2] else 0
         if if_version not in (None, current):
@@ -63,9 +70,7 @@ async def put(
             " updated_at = excluded.updated_at RETURNING id",
             row,
         ).fetchone()
-        db.execute("DELETE FROM memory_words WHERE rowid = ?", (id,))
-        if words:
-            db.execute("INSERT INTO memory_words (rowid, words) VALUES (?, ?)", (id, words))
+        index(db, id, key, value)
         return _entry(row if value else old)
 
     return await store.db.run(work, writes=True)
@@ -82,15 +87,16 @@ async def namespaces(store: Store) -> list[str]:
 
 
 async def search(store: Store, text: str, within: Sequence[str], limit: int) -> list[MemoryEntry]:
-    """The entries with any of the words, best first. Each word is quoted, so none is taken for an operator."""
+    """The entries with any of the words, best first."""
     terms = list(dict.fromkeys(re.findall(r"[\w\u0300-\u036f]+", text)))[:MAX_TERMS]
     where = f"m.namespace IN ({', '.join('?' * len(within))})" if within else _LASTING
-    sql = f"{_ENTRIES} JOIN memory_words w ON w.rowid = m.id WHERE w.words MATCH ? AND {where} ORDER BY rank LIMIT ?"
-    values = (" OR ".join(f'"{_spaced(term)}"' for term in terms), *within, limit)
+    matching, rank, query = INDEXES[store.db.dialect].find(list(map(_spaced, terms)))
+    sql = f"{_ENTRIES} JOIN memory_words w ON w.rowid = m.id {matching} AND {where} ORDER BY {rank} LIMIT ?"
+    values = (query, *within, limit)
     return list(map(_entry, await store.db.run(lambda db: db.execute(sql, values).fetchall()))) if terms else []
 
 
-def drop_scratchpads(db: sqlite3.Connection, root_id: str) -> None:
+def drop_scratchpads(db: Connection, root_id: str) -> None:
     own = f"namespace IN (SELECT '{SCRATCHPAD}' || id FROM runs WHERE root_id = ?)"
     db.execute(f"DELETE FROM memory_words WHERE rowid IN (SELECT id FROM memory WHERE {own})", (root_id,))
     db.execute(f"DELETE FROM memory WHERE {own}", (root_id,))

@@ -1,14 +1,23 @@
 """The schema, as numbered migrations. A released one is never edited."""
 
 import sqlite3
+from typing import NamedTuple
 
 from oarlock.protocol.errors import StoreError
 
 #: "OARL", so that another program's database is never mistaken for ours.
 APPLICATION_ID = 0x4F41524C
 
-MIGRATIONS = (
-    # 1
+
+class Migration(NamedTuple):
+    """`shared` is in SQLite's types. The others are what only one database has."""
+
+    shared: str
+    sqlite: str
+    postgres: str
+
+
+_FIRST = Migration(
     """
     CREATE TABLE sessions (
         id TEXT PRIMARY KEY,
@@ -19,6 +28,7 @@ MIGRATIONS = (
         run_id TEXT,
         title TEXT,
         cwd TEXT,
+        host TEXT,
         forked_from TEXT,
         created_at DOUBLE PRECISION NOT NULL,
         updated_at DOUBLE PRECISION NOT NULL
@@ -115,7 +125,6 @@ MIGRATIONS = (
         updated_at DOUBLE PRECISION NOT NULL,
         UNIQUE (namespace, key)
     );
-    CREATE VIRTUAL TABLE memory_words USING fts5 (words, tokenize = 'porter unicode61 remove_diacritics 2');
 
     CREATE TABLE secrets (
         name TEXT PRIMARY KEY,
@@ -149,7 +158,22 @@ MIGRATIONS = (
 
     CREATE TABLE schedules (name TEXT PRIMARY KEY, next_at DOUBLE PRECISION, data BLOB NOT NULL)
     """,
+    "CREATE VIRTUAL TABLE memory_words USING fts5 (words, tokenize = 'porter unicode61 remove_diacritics 2')",
+    """
+    CREATE TEXT SEARCH DICTIONARY stems (TEMPLATE = snowball, LANGUAGE = english);
+    CREATE TEXT SEARCH CONFIGURATION words (COPY = english);
+    ALTER TEXT SEARCH CONFIGURATION words ALTER MAPPING REPLACE english_stem WITH stems;
+    CREATE TABLE memory_words (rowid BIGINT PRIMARY KEY, words TSVECTOR NOT NULL);
+    CREATE INDEX memory_by_word ON memory_words USING gin (words);
+
+    CREATE FUNCTION instr(TEXT, TEXT) RETURNS INTEGER IMMUTABLE LANGUAGE sql AS 'SELECT strpos($1 COLLATE "C", $2)';
+    CREATE FUNCTION folded(TEXT) RETURNS TEXT IMMUTABLE LANGUAGE sql AS 'SELECT lower($1 COLLATE "default")';
+
+    CREATE TABLE processes (id TEXT PRIMARY KEY, works_on TEXT, backend INTEGER NOT NULL, seen_at TIMESTAMPTZ NOT NULL);
+    CREATE TABLE receipts (process TEXT, thread BIGINT, job BIGINT NOT NULL, PRIMARY KEY (process, thread))
+    """,
 )
+MIGRATIONS = (_FIRST,)
 
 
 def version_of(db: sqlite3.Connection, name: str) -> int:
@@ -160,17 +184,21 @@ def version_of(db: sqlite3.Connection, name: str) -> int:
     ).fetchone()
     if owner != APPLICATION_ID and tables:
         raise StoreError(f"{name} is another program's database. Give Oarlock a file of its own.")
+    return checked_version(version, name)
+
+
+def checked_version(version: int, name: str) -> int:
     if version > len(MIGRATIONS):
         raise StoreError(
             f"{name} has format {version}, and this Oarlock knows formats up to {len(MIGRATIONS)}. Upgrade Oarlock."
         )
-    return int(version)
+    return version
 
 
 def migrate(db: sqlite3.Connection, name: str) -> None:
     """Bring the schema up to date. The caller holds the write lock, so only one process does it."""
-    for script in MIGRATIONS[version_of(db, name) :]:
-        for statement in script.split(";"):
+    for migration in MIGRATIONS[version_of(db, name) :]:
+        for statement in f"{migration.shared}; {migration.sqlite}".split(";"):
             db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

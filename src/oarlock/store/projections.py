@@ -1,12 +1,11 @@
 """The tables derived from the log. They change in the append's transaction, and refuse what cannot follow."""
 
-import sqlite3
-
 from oarlock.protocol.codec import decode_event, encode
 from oarlock.protocol.content import nanodollars
 from oarlock.protocol.errors import NotFoundError, RequestClosedError, SessionBusyError
 from oarlock.protocol.events import ChildEvent, Event, Result, RunStarted, UserMessage
 from oarlock.store import spend
+from oarlock.store.database import Connection
 
 TITLE_CHARS = 80
 _PROJECTED = {
@@ -16,7 +15,7 @@ _PROJECTED = {
 _ACTIVE_RUN = "SELECT r.id, r.payer, r.callers FROM sessions s JOIN runs r ON r.id = s.run_id WHERE s.id = ?"
 
 
-def project(db: sqlite3.Connection, event: Event, data: bytes) -> None:
+def project(db: Connection, event: Event, data: bytes) -> None:
     inner = event.event if event.type == "child" else event
     if inner.type == "assistant" or inner.type == "spent":
         spend.add(db, inner)
@@ -25,7 +24,7 @@ def project(db: sqlite3.Connection, event: Event, data: bytes) -> None:
         _apply(db, decode_event(data))
 
 
-def _apply(db: sqlite3.Connection, event: Event) -> None:
+def _apply(db: Connection, event: Event) -> None:
     session, run = event.session_id, event.run_id
     match event.type:
         case "run_started":
@@ -44,7 +43,9 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
                 "UPDATE runs SET runnable = 1, status = ? WHERE id = ?", ("queued" if event.queued else "running", run)
             )
         case "configured":
-            db.execute("UPDATE sessions SET cwd = ? WHERE id = ?", (event.setup.cwd, session))
+            db.execute(
+                "UPDATE sessions SET cwd = ?, host = ? WHERE id = ?", (event.setup.cwd, event.setup.host, session)
+            )
         case "user":
             _entitle(db, event)
         case "imported" if not event.trusted:
@@ -77,14 +78,14 @@ def _apply(db: sqlite3.Connection, event: Event) -> None:
                 )
 
 
-def _entitle(db: sqlite3.Connection, event: UserMessage) -> None:
+def _entitle(db: Connection, event: UserMessage) -> None:
     if event.source == "user":
         title = " ".join(event.text[: 10 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
         db.execute("UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL", (title, event.session_id))
         db.execute("UPDATE runs SET title = ? WHERE id = ? AND title IS NULL", (title, event.run_id))
 
 
-def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) -> None:
+def _start(db: Connection, event: RunStarted, child: ChildEvent | None) -> None:
     session, root = event.session_id, (child or event).session_id
     if child:
         db.execute(
@@ -112,7 +113,7 @@ def _start(db: sqlite3.Connection, event: RunStarted, child: ChildEvent | None) 
     )
 
 
-def _end(db: sqlite3.Connection, event: Result) -> None:
+def _end(db: Connection, event: Result) -> None:
     final = event.status != "waiting"
     cost = None if event.cost_usd is None else nanodollars(event.cost_usd)
     db.execute(

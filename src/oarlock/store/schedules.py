@@ -1,12 +1,12 @@
 """Schedules, and when each is next due."""
 
-import sqlite3
 from collections.abc import Callable
 
 import msgspec
 
 from oarlock.protocol.codec import encode
 from oarlock.protocol.records import Schedule
+from oarlock.store.database import Connection
 from oarlock.store.log import Store
 
 
@@ -23,7 +23,8 @@ async def listed(store: Store, due_by: float | None = None) -> list[Schedule]:
 async def change(store: Store, name: str, make: Callable[[Schedule | None], Schedule | None]) -> Schedule | None:
     """Replace a schedule by what `make` makes of it, in one transaction. None stands for no schedule."""
 
-    def work(db: sqlite3.Connection) -> Schedule | None:
+    def work(db: Connection) -> Schedule | None:
+        db.lock("schedules")
         row = db.execute("SELECT data FROM schedules WHERE name = ?", (name,)).fetchone()
         new = make(_schedule(row[0]) if row else None)
         db.execute("DELETE FROM schedules WHERE name = ?", (name,))

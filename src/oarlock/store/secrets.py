@@ -1,9 +1,9 @@
 """Secrets, as ciphertext with the id of the key that made it."""
 
-import sqlite3
 import time
 from typing import NamedTuple
 
+from oarlock.store.database import Connection
 from oarlock.store.log import Store
 
 
@@ -22,7 +22,8 @@ async def listed(store: Store) -> list[Sealed]:
 async def put(store: Store, name: str, key_id: str, data: bytes) -> float | None:
     """Returns the time; or None, with nothing written, if there are secrets under another key."""
 
-    def work(db: sqlite3.Connection) -> float | None:
+    def work(db: Connection) -> float | None:
+        db.lock("secrets")
         if db.execute("SELECT 1 FROM secrets WHERE key_id != ?", (key_id,)).fetchone():
             return None
         db.execute("DELETE FROM secrets WHERE name = ?", (name,))

@@ -11,9 +11,11 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from oarlock.protocol.errors import StoreError
+from oarlock.store import database
+from oarlock.store.database import Dialect, Job, Listener, Outcome, deliver
 from oarlock.store.migrations import MIGRATIONS, migrate, version_of
 from oarlock.store.presence import Presence
 
@@ -32,41 +34,71 @@ _ADVICE = {
 }
 
 
-class _Job(NamedTuple):
-    work: Callable[[sqlite3.Connection], Any]
-    writes: bool
-    future: asyncio.Future[Any] | None
+class Connection(sqlite3.Connection):
+    """Its job has the database to itself, and there is no queue: a runtime with timers finds what can go on."""
+
+    dialect: Dialect = "sqlite"
+    for_update = ""
+    presence: Presence
+    _data_version = 0
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        pass
+
+    def announce(self) -> None:
+        self.presence.announce()
+
+    def alive(self, process: str) -> bool:
+        return self.presence.alive(process)
+
+    def others_wrote(self) -> bool:
+        before, self._data_version = self._data_version, self.execute("PRAGMA data_version").fetchone()[0]
+        return bool(before != self._data_version)
+
+    def publish(self, root_id: str, seq: int, changed: bool, here: Callable[[], None]) -> None:
+        here()  # A watcher reads through this same queue, so it cannot get ahead of the commit.
+
+    def enqueue(self, root_id: str) -> None:
+        pass
+
+    def dequeue(self, root_id: str) -> None:
+        pass
 
 
 class Database:
-    """Belongs to no event loop. The thread starts on first use, and ends when it has been idle for a while.
+    """The thread starts on first use, and ends when it has been idle for a while."""
 
-    `tick` is called on the thread every POLL_INTERVAL, and returns whether the store is still in use.
-    """
+    dialect: Dialect = "sqlite"
 
-    def __init__(self, path: Path | None, tick: Callable[[sqlite3.Connection], bool]) -> None:
-        self.name = f"The store {path or 'in memory'}"
+    def __init__(self, path: Path | None, listener: Listener) -> None:
+        self.place = str(path or "in memory")
+        self.name = f"The store {self.place}"
         self._path = path
-        self._tick = tick
-        self._db: sqlite3.Connection | None = None
+        self._listener = listener
+        self._db: Connection | None = None
         self._reset()
+
+    @property
+    def process(self) -> str:
+        return self.presence.id
 
     def _reset(self) -> None:
         self.presence = Presence(self._path and Path(f"{self._path}-owners"))
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
-    def run(self, work: Callable[[sqlite3.Connection], T], *, writes: bool = False) -> asyncio.Future[T]:
-        """Jobs run in order. One that writes may be run twice, and is done only once it is on disk."""
+    def run(
+        self, work: Callable[[database.Connection], T], *, writes: bool = False, log: str = ""
+    ) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._submit(_Job(work, writes, future))
+        self._submit(Job(work, writes, future))
         return future
 
-    def run_unattended(self, work: Callable[[sqlite3.Connection], Any]) -> None:
-        self._submit(_Job(work, True, None))
+    def run_unattended(self, work: Callable[[database.Connection], Any], log: str) -> None:
+        self._submit(Job(work, True, None))
 
-    def _submit(self, job: _Job) -> None:
+    def _submit(self, job: Job) -> None:
         with self._lock:
             self._jobs.put(job)
             if self._thread is None:
@@ -100,14 +132,14 @@ class Database:
             if self._db and now - last_tick >= POLL_INTERVAL:
                 last_tick = now
                 with suppress(sqlite3.Error):
-                    last_used = now if self._tick(self._db) else last_used
+                    last_used = now if self._listener.poll(self._db) else last_used
             if leaving or now - last_used > IDLE_AFTER:
                 with self._lock:
                     if self._jobs.empty():
                         self._let_go()
                         return
 
-    def _take(self) -> list[_Job | None]:
+    def _take(self) -> list[Job | None]:
         jobs = []
         with suppress(queue.Empty):
             jobs.append(self._jobs.get(timeout=POLL_INTERVAL))
@@ -123,8 +155,8 @@ class Database:
         with suppress(OSError):
             self.presence.withdraw()
 
-    def _run_batch(self, jobs: list[_Job]) -> None:
-        outcomes: list[tuple[Any, Exception | None]]
+    def _run_batch(self, jobs: list[Job]) -> None:
+        outcomes: list[Outcome]
         try:
             outcomes = [(value, None) for value in self._transact(jobs)]
         except (sqlite3.OperationalError, OSError) as error:
@@ -136,15 +168,9 @@ class Database:
                     self._run_batch([job])
                 return
             outcomes = [(None, self._explain(error) if isinstance(error, sqlite3.Error) else error)]
-        by_loop: dict[asyncio.AbstractEventLoop, list[Any]] = {}
-        for job, outcome in zip(jobs, outcomes, strict=False):
-            if job.future is not None:
-                by_loop.setdefault(job.future.get_loop(), []).append((job.future, *outcome))
-        for loop, done in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(_deliver, done)
+        deliver(jobs, outcomes)
 
-    def _transact(self, jobs: list[_Job]) -> list[Any]:
+    def _transact(self, jobs: list[Job]) -> list[Any]:
         if not jobs:
             return []
         db = self._db = self._db or self._connect()
@@ -152,15 +178,18 @@ class Database:
             db.execute("BEGIN IMMEDIATE" if any(job.writes for job in jobs) else "BEGIN")
             return [job.work(db) for job in jobs]
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> Connection:
         if self._path:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with _creating, suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        db = sqlite3.connect(self._path or ":memory:", LOCK_WAIT, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self._path or ":memory:", LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection
+        )
+        db.presence = self.presence
         try:
             version = version_of(db, self.name)
-            db.create_function("lower", 1, str.lower, deterministic=True)  # SQLite's own knows only A to Z.
+            db.create_function("folded", 1, str.lower, deterministic=True)  # SQLite's `lower` knows only A to Z.
             _use_wal(db)
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")
@@ -196,16 +225,6 @@ def _use_wal(db: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-def _deliver(done: list[tuple[asyncio.Future[Any], Any, Exception | None]]) -> None:
-    for future, value, error in done:
-        if future.cancelled():
-            continue
-        if error:
-            future.set_exception(error)
-        else:
-            future.set_result(value)
-
-
 # Closing any descriptor of a file drops the whole process's POSIX locks on it.
 _creating = threading.Lock()
 _awake: weakref.WeakSet[Database] = weakref.WeakSet()
@@ -214,17 +233,17 @@ _inherited: list[sqlite3.Connection | None] = []
 
 @atexit.register
 def _close_all() -> None:
-    for database in list(_awake):
-        database.close()
+    for opened in list(_awake):
+        opened.close()
 
 
 def _after_fork() -> None:
-    for database in _awake:
-        database.presence.disown()
-        database._reset()
+    for opened in _awake:
+        opened.presence.disown()
+        opened._reset()
         # SQLite forbids both using and closing a connection that came through a fork.
-        _inherited.append(database._db)
-        database._db = None
+        _inherited.append(opened._db)
+        opened._db = None
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -20,6 +20,7 @@ from oarlock.protocol.errors import ToolError
 from oarlock.protocol.events import Event, RequestOpened, Result, ToolResult, ToolStarted
 from oarlock.protocol.fold import CallState
 from oarlock.protocol.requests import Answer, Question
+from oarlock.runners import tracing
 from oarlock.runners.callbacks import describe
 from oarlock.runners.contract import Emit, RunContext
 from oarlock.runners.gate import Verdict
@@ -113,7 +114,7 @@ class Invocation:
         hidden = ctx.agent.policy.hidden_from(Call(call.name, input, verdict.access))
         try:
             try:
-                with self._as_tool_error():
+                with self._as_tool_error(), tracing.in_tool(call.id, call.name, input):
                     env, secrets = await ctx.agent.unseal(self.tool.secrets)
                     context = replace(self._context, hidden=hidden, env=env, secrets=secrets)
                     reply = await self.tool.run(to_builtins(input), context)

@@ -19,6 +19,7 @@ from oarlock.protocol.errors import (
 from oarlock.protocol.events import Notice, PrefixSet, StepRetried
 from oarlock.protocol.fold import Transcript
 from oarlock.protocol.ids import new_id
+from oarlock.runners import tracing
 from oarlock.runners.contract import Emit, RunContext
 from oarlock.runners.limits import OverBudget, over_budget
 from oarlock.runners.native import prompts
@@ -101,15 +102,15 @@ class Caller:
                     raise
 
     async def _attempt(self, request: ModelRequest, streamed: bool) -> Reply:
-        reply = None
-        async for item in self.model.stream(request):
-            if isinstance(item, Reply):
-                reply = item
-            elif streamed:
-                await self.emit(item)
-        if reply is None:
-            raise ModelError(f"The model {self.model.name} ended its stream without a Reply.")
-        return reply
+        with tracing.model_call(self.model.name, request) as replies:
+            async for item in self.model.stream(request):
+                if isinstance(item, Reply):
+                    replies[:] = [item]
+                elif streamed:
+                    await self.emit(item)
+            if not replies:
+                raise ModelError(f"The model {self.model.name} ended its stream without a Reply.")
+        return replies[0]
 
 
 def _remedy(error: ModelError, log: Transcript) -> Literal["thinking", "files"] | None:

@@ -1,0 +1,67 @@
+"""`oarlock worker` and `store`."""
+
+import asyncio
+import logging
+import signal
+import time
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from oarlock import Runtime
+from oarlock.cli.command import DrainFlag, LocalStoreFlag, RetentionFlag, execute_here, show_log
+from oarlock.cli.terminal import say
+
+app = typer.Typer(help="Work on a whole store.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def stop_signal() -> asyncio.Event:
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    return stopped
+
+
+def worker(
+    max_active_runs: Annotated[int, Option("--max-active-runs", "--concurrency", help="How many at once.")] = 50,
+    host_id: Annotated[str | None, Option(help="Default: OARLOCK_HOST, or the host name.")] = None,
+    retention_days: RetentionFlag = None,
+    drain: DrainFlag = 10.0,
+    store: LocalStoreFlag = None,
+) -> None:
+    """Take up detached runs and those that lost their process, fire schedules and enforce deadlines."""
+
+    async def body(rt: Runtime) -> None:
+        stopped, info = stop_signal(), await rt.info()
+        say(f"Working as {info.host_id}, on up to {max_active_runs} runs at once. Ctrl-C stops it.")
+        show_log("oarlock", level=logging.INFO)
+        await rt.start()
+        await stopped.wait()
+        await rt.stop(drain)
+
+    settings = {"host_id": host_id, "retention_days": retention_days, "max_active_runs": max_active_runs}
+    execute_here(store, body, timers=True, **settings)
+
+
+@app.command()
+def copy(
+    source: Annotated[str, Argument(metavar="FROM", help="sqlite:///PATH or postgresql://...")],
+    target: Annotated[str, Argument(metavar="TO", help="A store that is new or empty.")],
+) -> None:
+    """Copy everything to another store, and check the copy. Stop all that uses FROM first."""
+    said_at = time.monotonic()
+
+    def progress(table: str, done: int, total: int) -> None:
+        nonlocal said_at
+        if done >= total or time.monotonic() - said_at > 1:
+            said_at = time.monotonic()
+            say(f"{table}: {done:,} of {total:,}", "dim")
+
+    async def body(rt: Runtime) -> None:
+        counts = await rt.copy_to(target, progress=progress)
+        say(f"Copied and checked {sum(counts.values()):,} rows. Point OARLOCK_STORE at the copy.")
+        if counts["secrets"]:
+            say("Each machine needs the key to the secrets: secret.key from OARLOCK_HOME, or OARLOCK_SECRET_KEY.")
+
+    execute_here(source, body)

@@ -1,0 +1,81 @@
+"""Taking up the runs that nobody hosts: from the queue, and by looking for those that it does not know of."""
+
+import asyncio
+import logging
+import time
+from typing import TYPE_CHECKING, cast
+
+from oarlock.protocol.errors import NotFoundError, OarlockError, SessionBusyError, StoreError, UnavailableError
+from oarlock.runtime.host import Host
+from oarlock.runtime.run import take_up
+from oarlock.runtime.services import Services
+from oarlock.store import lookups
+
+if TYPE_CHECKING:
+    from oarlock.store.postgres.pool import Database
+
+#: What cannot go on here is tried again after this long, or once its log or this runtime's code has grown.
+RETRY_SECONDS = 60
+#: So that a backlog does not start all at once.
+PER_SWEEP = 50
+#: From the queue, for a runtime with no limit of its own.
+AT_ONCE = 1000
+logger = logging.getLogger("oarlock.worker")
+
+
+def means(services: Services) -> object:
+    """Changes whenever it is worth trying again."""
+    return len(services.provided), len(services.tools.names()), len(services.runners), time.monotonic() // RETRY_SECONDS
+
+
+class Worker:
+    def __init__(self, services: Services) -> None:
+        self._services, self._shared = services, services.store.db.dialect == "postgres"
+        self._blocked: dict[str, object] = {}
+
+    @property
+    def _full(self) -> bool:
+        """Where there may be other workers, it must not claim a run only to make it wait."""
+        return self._shared and bool(self._services.slots and self._services.slots.locked())
+
+    async def _take(self, root_id: str, state: object) -> Host | None:
+        try:
+            return await take_up(self._services, root_id, {})
+        except (SessionBusyError, NotFoundError, UnavailableError):
+            pass
+        except OarlockError as error:
+            if root_id not in self._blocked:
+                logger.warning("Session %s cannot go on here: %s", root_id, error)
+            self._blocked[root_id] = None if isinstance(error, StoreError) else state
+        return None
+
+    async def sweep(self) -> None:
+        """For the runs of dead and frozen processes, and those whose job went to a worker that lacks their code."""
+        services, tried = self._services, 0
+        orphans = await lookups.orphans(services.store, unqueued_for=services.host_id)
+        for gone in self._blocked.keys() - orphans.keys():
+            del self._blocked[gone]
+        for root_id, seq in orphans.items():
+            if self._full or tried == PER_SWEEP:
+                return
+            if self._blocked.get(root_id) != (state := (seq, means(services))) and not services.local_hosts(root_id):
+                await self._take(root_id, state)
+                tried += 1
+
+    async def consume(self) -> None:
+        """Until it is cancelled, which stops no run."""
+        from oarlock.store.postgres import jobs
+
+        services, db = self._services, cast("Database", self._services.store.db)
+        db.presence.works_on = services.host_id
+        try:
+            await jobs.consume(db.address, services.host_id, services.max_active_runs or AT_ONCE, self._advance)
+        finally:
+            db.presence.works_on = None
+
+    async def _advance(self, root_id: str) -> None:
+        """It lasts until the run ends or parks, so that the queue hands this worker no more than it has room for."""
+        while self._full:
+            await asyncio.sleep(0.05)
+        if await lookups.orphans(self._services.store, root_id) and (host := await self._take(root_id, None)):
+            await host.done()

@@ -1,0 +1,1 @@
+"""The store on PostgreSQL. Only this folder imports psycopg and procrastinate."""
