@@ -3,6 +3,8 @@ UV_VERSION := 0.13.15
 BIN := .venv/bin
 NODE_BIN := node_modules/.bin
 UV := .cache/uv/bin/uv
+# The store's suite, the contract and the crashes. Any other test takes --postgres too.
+ON_POSTGRES := tests/store tests/server/test_contract.py $(addprefix tests/runtime/test_,crashes.py memory.py sessions.py)
 
 .PHONY: setup demo test test-real lint bench lock
 
@@ -25,8 +27,9 @@ test: setup
 
 test-real: setup node_modules/.installed
 	$(BIN)/python -m tests.real.install
-	$(BIN)/pytest -q -n 2 --ignore tests/real -m slow
-	$(BIN)/pytest -q --timeout 300 tests/real
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/real -m slow
+	$(BIN)/pytest -q -n 2 --dist worksteal --postgres $(ON_POSTGRES)
+	$(BIN)/pytest -q -n 2 --dist worksteal --timeout 300 tests/real
 
 node_modules/.installed: package.json package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund --silent
@@ -46,6 +49,7 @@ bench: setup
 	$(BIN)/python benchmarks/inbox.py
 	$(BIN)/python benchmarks/streams.py
 	$(BIN)/python benchmarks/page.py
+	$(BIN)/python benchmarks/workers.py
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -22,6 +21,8 @@ SAMPLES, FRAMES, PIXELS = 5, 600, 120
 TEXT = (
     "The **next** thing to check is in `auth.py`:\n\n- the expiry\n- the signature\n\n```python\nok = valid(t)\n```\n"
 )
+SHOWN = """() => document.querySelector(".reply:nth-last-child(2) .rendered")?.textContent.includes("That is all")
+    && performance.now()"""
 SCROLL = """async ([frames, pixels]) => {
     const box = document.querySelector(".scroller"), gaps = [];
     let last = await new Promise(requestAnimationFrame);
@@ -55,10 +56,8 @@ async def measure(url, id):
     async with chromium() as browser:
         for _ in range(SAMPLES):
             page = await new_page(browser)
-            started = time.perf_counter()
             await page.goto(f"{url}/#/chat/{id}")
-            await page.wait_for_selector(".reply:nth-last-child(2) .rendered p:text('That is all.')", state="attached")
-            opened.append(time.perf_counter() - started)
+            opened.append(await (await page.wait_for_function(SHOWN)).json_value() / 1000)
             if len(opened) < SAMPLES:
                 await page.close()
         gaps, drawn = await page.evaluate(SCROLL, [FRAMES, PIXELS])

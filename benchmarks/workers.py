@@ -1,4 +1,4 @@
-"""`workers.py [RUNS]`: steps a second on PostgreSQL with one worker and with two, for runs that are all queued first."""
+"""`workers.py [RUNS]`: steps a second on PostgreSQL with one worker and with two, on runs that were queued first."""
 
 import asyncio
 import os

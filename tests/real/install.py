@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.postgres import programs
+
 ROOT = Path(__file__).resolve().parents[2] / ".cache" / "real"
 LLAMA_BUILD = "9222"
 LLAMA = ROOT / f"llama.cpp-{LLAMA_BUILD}"
@@ -41,13 +43,17 @@ def npm(*packages):
     return install
 
 
-def install_chromium():
-    if shutil.which("chromium"):
+def install_from_debian():
+    if not (
+        missing := [
+            name for name, found in (("chromium", shutil.which("chromium")), ("postgresql", programs())) if not found
+        ]
+    ):
         return
     if os.geteuid() or not shutil.which("apt-get"):
-        sys.exit("The page's tests need chromium on PATH. Install your system's package, and run this again.")
-    print("Installing chromium", flush=True)
-    for command in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
+        sys.exit(f"The tests need {' and '.join(missing)}. Install your system's packages, and run this again.")
+    print("Installing", *missing, flush=True)
+    for command in (["update"], ["install", "--yes", "--no-install-recommends", *missing]):
         quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
         subprocess.run(["apt-get", "-qq", *command], env=quiet, stdout=subprocess.DEVNULL, check=True)
 
@@ -76,7 +82,7 @@ COMPONENTS = {
 
 def main():
     ROOT.mkdir(parents=True, exist_ok=True)
-    install_chromium()
+    install_from_debian()
     for target, install in COMPONENTS.items():
         done = target.with_name(f"{target.name}.installed")
         if not (done.exists() and target.exists()):

@@ -295,7 +295,8 @@ async def test_a_held_request_ends_with_its_process_and_the_runner_is_not_run_ag
             request_id = owner.stdout.readline().strip()
             (request,) = await rt.pending()
             owner.kill()
-        assert await rt.pending() == []
+        while await rt.pending():  # PostgreSQL takes a moment to see a connection close.
+            await asyncio.sleep(0.01)
         rt.runners.register("holder", yielding("Fresh."))
         if then == "answer":
             with pytest.raises(RequestClosedError, match="cannot park"):

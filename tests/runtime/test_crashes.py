@@ -187,15 +187,15 @@ ANSWERER = """
     import asyncio, sys
     from oarlock import Runtime
 
-    async def main():
-        async with Runtime() as rt:
+    async def main(runtime):
+        async with runtime as rt:
             print("ready", flush=True)
             for _ in range(int(sys.argv[1])):
                 while not (requests := await rt.pending()):
                     pass
                 assert (await rt.answer(requests[0].id, "allow")).id
 
-    asyncio.run(main())
+    asyncio.run(main(Runtime()))
 """
 
 

@@ -226,6 +226,7 @@ async def test_keys_reach_neither_commands_nor_the_log_nor_the_model(serve, work
     assert b"literal-value" not in encode_event(of("configured", events)[0])
 
 
+@pytest.mark.sqlite
 async def test_the_data_folder_is_private_and_memory_leaves_nothing_in_it():
     home = Path(os.environ["OARLOCK_HOME"])
     model = ScriptedModel(["a", "b", "c"])

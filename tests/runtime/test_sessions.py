@@ -11,6 +11,7 @@ import pytest
 
 from oarlock import ConfigError, NotFoundError, Runtime, SessionBusyError, create_agent, encode_event
 from oarlock.testing import Call, ScriptedModel, Turn
+from tests.postgres import sql
 from tests.runtime.test_long_work import Gate
 from tests.runtime.test_session import PNG, add
 from tests.runtime.test_subagents import agent as delegate
@@ -18,6 +19,8 @@ from tests.support import cli, collect, of, replay, write
 
 
 def rows(table):
+    if store := os.environ.get("OARLOCK_STORE"):
+        return sql(store, f"SELECT * FROM {table} ORDER BY 1, 2")
     with closing(sqlite3.connect(Path(os.environ["OARLOCK_HOME"], "oarlock.db"))) as db:
         return db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
 

@@ -58,6 +58,7 @@ async def test_a_listening_process_continues_its_run_after_an_answer_from_one_wi
     assert event.text == "Done."
 
 
+@pytest.mark.sqlite
 async def test_parked_runs_hold_no_task_or_thread_and_the_inbox_is_paged():
     async with Runtime() as rt:
         model = ScriptedModel(lambda request: TRUE)

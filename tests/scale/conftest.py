@@ -19,13 +19,15 @@ def worker(work):
     """Starts `oarlock worker` as a host. What it logs goes to HOST.log."""
     processes = []
 
-    def start(host, *flags, env=None):
+    def begin(host, *flags, env=None):
         command = ["sh", "-c", f'exec "$@" 2>> {host}.log', "sh", OARLOCK, "worker", "--host-id", host, *flags]
         processes.append(started(command, env))
         return processes[-1]
 
-    yield start
+    yield begin
     for process in processes:
         process.send_signal(signal.SIGKILL)
         process.communicate()
-    assert [log.read_text() for log in work.glob("*.log") if "Traceback" in log.read_text()] == []
+    for log in work.glob("*.log"):
+        _, traceback, rest = log.read_text().partition("Traceback")
+        assert not traceback, rest[:3000]

@@ -40,6 +40,7 @@ async def test_sigterm_drains_and_the_rest_resumes_on_the_next_start(start, http
         assert [(await (await rt.attach(run.id)).result()).status for run in await rt.runs.list()] == ["success"] * 4
 
 
+@pytest.mark.sqlite
 async def test_runs_past_the_limit_queue_in_order_and_survive_a_kill(start, model):
     model.play(Stall())
     server = start("--max-active-runs", "1")

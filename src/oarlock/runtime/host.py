@@ -202,11 +202,15 @@ class Host:
         if self._services.owners.get(self._replica.root_id) is self:
             del self._services.owners[self._replica.root_id]
         if not task.cancelled() and (error := task.exception()):
-            level = logging.INFO if self._logged else logging.DEBUG
-            logger.log(level, "Session %s could not go on: %s", self._replica.root_id, error)
+            say = self._say if self._logged else logger.debug
+            say("Session %s could not go on: %s", self._replica.root_id, error)
         elif not task.cancelled() and (result := task.result()):
-            logger.info("Run %s: %s.", self.run_id, result.status)
+            self._say("Run %s: %s.", self.run_id, result.status)
         self.journal.changed.fire()
+
+    def _say(self, message: str, *values: object) -> None:
+        """A worker has no caller to tell."""
+        logger.log(logging.INFO if self._services.worker else logging.DEBUG, message, *values)
 
     def _on_change(self) -> None:
         if self.journal.failure and self._runner and not self._runner.done() and self._stop_by is None:
@@ -299,7 +303,7 @@ class Host:
         self._scope, self.start = scope, self._replica.seq if self.start is None else self.start
         await self.journal.commit(events)
         self._logged, self._services.owners[root_id] = True, self
-        logger.info("Run %s %s.", self.run_id, "began" if new else "was taken over" if recovered else "was taken up")
+        self._say("Run %s %s.", self.run_id, "began" if new else "was taken over" if recovered else "was taken up")
         self.journal.changed.fire()
         if full and not hopeless and log.run.unfinished:
             await self._take_slot(scope)

@@ -21,7 +21,7 @@ from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import code_for
 from oarlock.runtime.options import Options
 from oarlock.runtime.replica import Replica
-from oarlock.runtime.run import Run, take_up
+from oarlock.runtime.run import Run, is_for_others, take_up
 from oarlock.runtime.services import Services
 from oarlock.store import lookups
 
@@ -55,9 +55,7 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
     except (SessionBusyError, NotFoundError, UnavailableError):
         return run()
     except ConfigError as error:
-        if not await lookups.orphans(store, root_id) or (
-            not options and await lookups.has_other_worker(store, root_id)
-        ):
+        if not await lookups.orphans(store, root_id) or (not options and await is_for_others(services, root_id)):
             return run()
         return run(blocked=type(error)(f"The answer is stored. {error}"))
 

@@ -110,19 +110,24 @@ async def adopt_orphan(services: Services, root_id: str, options: Options) -> No
         await replica.refresh()
         code = code_for(replica.transcript.setup, options)
         # A run that waits its turn is the workers', unless it needs what was given here.
-        if (
-            not code
-            and is_next_in_queue(replica.transcript.run)
-            and (services.detach or await lookups.has_other_worker(services.store, root_id))
-        ):
+        waits = not code and is_next_in_queue(replica.transcript.run)
+        if waits and (services.detach or await is_for_others(services, root_id)):
             return
         try:
             await take_up(services, root_id, code)
         except (SessionBusyError, NotFoundError):
             pass
         except MissingCodeError:
-            if not await lookups.has_other_worker(services.store, root_id):
+            if not await is_for_others(services, root_id):
                 raise
+
+
+async def is_for_others(services: Services, root_id: str) -> bool:
+    """Whether a worker elsewhere could run it. A runtime that detaches also waits for a host that has none yet."""
+    if services.store.db.dialect != "postgres":
+        return False
+    host, staffed = await lookups.workers_for(services.store, root_id)
+    return staffed or (services.detach and host not in (None, services.host_id))
 
 
 def typed(result: Result, options: Options) -> Result:

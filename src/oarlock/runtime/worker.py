@@ -67,11 +67,11 @@ class Worker:
         from oarlock.store.postgres import jobs
 
         services, db = self._services, cast("Database", self._services.store.db)
-        db.presence.works_on = services.host_id
+        db.presence.work_on(services.host_id)
         try:
             await jobs.consume(db.address, services.host_id, services.max_active_runs or AT_ONCE, self._advance)
         finally:
-            db.presence.works_on = None
+            db.presence.work_on(None)
 
     async def _advance(self, root_id: str) -> None:
         """It lasts until the run ends or parks, so that the queue hands this worker no more than it has room for."""

@@ -138,14 +138,15 @@ async def orphans(store: Store, only: str | None = None, *, unqueued_for: str | 
     return await store.db.run(work)
 
 
-async def has_other_worker(store: Store, root_id: str) -> bool:
-    """Whether another process takes runs from the queue, and is where this session may run."""
-    sql = "SELECT p.id FROM processes p, sessions s WHERE s.id = ? AND coalesce(s.host = p.works_on, p.works_on > '')"
+async def workers_for(store: Store, root_id: str) -> tuple[str | None, bool]:
+    """On PostgreSQL: a session's host, and whether another process takes runs from the queue that it is in."""
 
-    def work(db: Connection) -> bool:
-        return any(id != store.db.process and db.alive(id) for (id,) in db.execute(sql, (root_id,)).fetchall())
+    def work(db: Connection) -> tuple[str | None, bool]:
+        (host,) = db.execute("SELECT host FROM sessions WHERE id = ?", (root_id,)).fetchone() or (None,)
+        ids = db.execute("SELECT id FROM processes WHERE works_on = coalesce(?, works_on)", (host,)).fetchall()
+        return host, any(id != store.db.process and db.alive(id) for (id,) in ids)
 
-    return store.db.dialect == "postgres" and await store.db.run(work)
+    return await store.db.run(work)
 
 
 async def _run_infos(store: Store, clause: str, values: Sequence[Any]) -> list[RunInfo]:

@@ -42,8 +42,8 @@ class Presence:
         self.address, self._listener = address, listener
         self.id = os.urandom(8).hex()
         self.channel = f"oarlock_{hashlib.sha256(address.schema.encode()).hexdigest()[:16]}"
-        #: The host whose runs it takes, if it is a worker.
-        self.works_on: str | None = None
+        self._works_on: str | None = None
+        self._due = 0.0
         self.raw: Raw | None = None
         self._thread: threading.Thread | None = None
         self._leaving = threading.Event()
@@ -69,13 +69,17 @@ class Presence:
         sql = f"SELECT 1 FROM processes WHERE id = ? AND {LIVING}"
         return time.monotonic() < self._doubts_until or bool(db.execute(sql, (process,)).fetchone())
 
-    def beat(self, db: Connection) -> None:
-        db.execute(_BEAT, (self.id, self.works_on))
+    def work_on(self, host: str | None) -> None:
+        """Say that it takes that host's runs from the queue, and those that have none; or with None, no more."""
+        self._works_on, self._due = host, 0.0
+
+    def _beat(self, db: Connection) -> None:
+        db.execute(_BEAT, (self.id, self._works_on))
 
     def _announce(self, db: Connection) -> None:
         # A beat that is lost in a crash costs nothing.
         db.raw.execute(f"SET synchronous_commit = off; LISTEN {self.channel}".encode())
-        self.beat(db)
+        self._beat(db)
 
     def _stay(self, db: Connection) -> None:
         while True:
@@ -105,13 +109,13 @@ class Presence:
         return None
 
     def _listen(self, db: Connection) -> None:
-        due = 0.0
+        self._due = 0.0
         while not self._leaving.is_set():
-            if time.monotonic() >= due:
-                self.beat(db)
+            if time.monotonic() >= self._due:
+                self._due = time.monotonic() + BEAT_SECONDS
+                self._beat(db)
                 # A notification is only a hint, and those of an outage are lost.
                 self._listener.poll(db)
-                due = time.monotonic() + BEAT_SECONDS
             for note in db.raw.notifies(timeout=0.05):
                 with suppress(ValueError):  # Anyone can notify.
                     process, seq, changed, root_id = note.payload.split(" ")

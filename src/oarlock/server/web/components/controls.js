@@ -86,6 +86,10 @@ export const badge = (text, tone = "") => h("span", `badge ${tone}`, text);
 /** @param {string} status */
 export const statusBadge = (status) => badge(...(STATUSES[status] ?? [status, ""]));
 
+/** @param {{status: string, awaited_host: string | null}} run */
+export const runBadge = ({ status, awaited_host }) =>
+  awaited_host ? badge(`Waits for the host ${awaited_host}`, "warn") : statusBadge(status);
+
 /** @param {number} ts */
 export function time(ts) {
   const date = new Date(ts * 1000);

@@ -1,6 +1,6 @@
 // One run, live: its figures, its graph, its tree in time, and all that was said.
 
-import { button, facts, heading, link, statusBadge, time } from "../components/controls.js";
+import { button, facts, heading, link, runBadge, statusBadge, time } from "../components/controls.js";
 import { conversation } from "../components/conversation.js";
 import { formDialog } from "../components/dialog.js";
 import { liveGraph } from "../components/graph.js";
@@ -35,6 +35,7 @@ export async function runView({ args: [id], signal }) {
   const run = await get(path`/runs/${id}`);
   const from = path`/runs/${run.id}`;
   const log = await readLog(from, signal);
+  const loaded = run.awaited_host || !log.run.started ? log.seq : -1;
   if (!log.setup && !run.parent_id) {
     // A session logs its options once, which may have been before this run.
     const { items } = await get(path`/sessions/${run.session_id}/log`, { limit: 2 });
@@ -52,7 +53,7 @@ export async function runView({ args: [id], signal }) {
     fill(
       figures,
       facts([
-        ["Status", statusBadge(started ? (log.open.size ? "waiting" : log.run.status) : run.status)],
+        ["Status", log.seq === loaded ? runBadge(run) : statusBadge(log.open.size ? "waiting" : log.run.status)],
         ["Agent", run.version === null ? who(run) : link(who(run), path`/agents/${run.agent}`)],
         ["Model", log.model || run.model],
         ["Started", time(run.started_at)],

@@ -1,6 +1,6 @@
 // The list of runs, with filters, a search, and a way to pick two.
 
-import { button, heading, link, STATUS_NAMES, searchBox, select, statusBadge, time } from "../components/controls.js";
+import { button, heading, link, runBadge, STATUS_NAMES, searchBox, select, time } from "../components/controls.js";
 import { empty, report } from "../components/states.js";
 import { pagedList, table } from "../components/table.js";
 import { all, path } from "../core/api.js";
@@ -52,7 +52,7 @@ export async function runsView({ query, signal }) {
     const columns = [
       ["Compare", tick, "pick"],
       ["Prompt", (run) => link(run.title || run.id, path`/runs/${run.id}`), "main"],
-      ["Status", (run) => statusBadge(run.status)],
+      ["Status", (run) => runBadge(run)],
       ["Agent", who],
       ["Started", (run) => time(run.started_at), "number"],
       ["Took", (run) => run.ended_at !== null && duration(run.ended_at - run.started_at), "number minor"],
