@@ -15,7 +15,8 @@ from typing import Any
 import procrastinate
 import psycopg
 from procrastinate.exceptions import ConnectorException
-from procrastinate.jobs import Status
+from procrastinate.jobs import Job, Status
+from procrastinate.manager import JobManager
 from procrastinate.schema import SchemaManager
 
 from oarlock.store.postgres.address import Address
@@ -50,11 +51,19 @@ def defer(raw: psycopg.Connection[Any], root_id: str, host: str | None) -> None:
         raise error.__cause__ or error from None
 
 
+class _Jobs(JobManager):
+    async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
+        """Nothing awaits this, so an outage would be logged as a crash. The job is cleared later, as a stalled one."""
+        with suppress(ConnectorException):
+            await super().finish_job(job, status, delete_job)
+
+
 async def consume(address: Address, host: str, at_once: int, advance: Callable[[str], Awaitable[None]]) -> None:
     """Until it is cancelled. procrastinate's worker ends when it loses the database, and is started again."""
     while True:
         connector = procrastinate.PsycopgConnector(conninfo=address.conninfo, min_size=1, max_size=2, timeout=5)
         app = procrastinate.App(connector=connector)
+        app.job_manager = _Jobs(connector)
 
         @app.task(name=TASK)
         async def job(session: str) -> None:
