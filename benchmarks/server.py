@@ -53,12 +53,16 @@ class Connection(asyncio.Protocol):
     def data_received(self, data):
         self.buffer += data
         head = self.buffer.find(b"\r\n\r\n")
+        if head > 0 and not self.buffer.startswith(b"POST"):  # Claude Code opens its connection with a HEAD.
+            self.transport.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
+            return self.buffer.clear()
         length = head > 0 and int(re.search(rb"(?i)content-length: *(\d+)", self.buffer)[1])
         if length and len(self.buffer) == head + 4 + length:
             steps, done = int(re.search(rb"steps=(\d+)", self.buffer)[1]), self.buffer.count(b'"tool_use_id"')
             # Four digits, so that the chunk sizes stay right.
             self.transport.write(CALLING.replace(b"STEP", b"%d" % (1000 + done)) if done < steps - 1 else FINAL)
             self.buffer.clear()
+        return None
 
 
 async def main():

@@ -2,7 +2,7 @@
 
 from oarlock.client import connect
 from oarlock.models.contract import Model, ModelRequest, Reply
-from oarlock.permissions.decisions import Allow, Ask, Deny, Rewrite
+from oarlock.permissions.decisions import Allow, Ask, Deny, Halt, Rewrite
 from oarlock.protocol.codec import decode_event, encode_event
 from oarlock.protocol.content import Message, Usage
 from oarlock.protocol.errors import (
@@ -107,6 +107,7 @@ __all__ = [
     "GateError",
     "Graph",
     "GraphError",
+    "Halt",
     "Hook",
     "HookError",
     "HookInput",

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from oarlock import Ask, ConfigError, Deny, Hook, HookError, Rewrite, StuckError, create_agent, tool
+from oarlock import Ask, ConfigError, Deny, Halt, Hook, HookError, Rewrite, StuckError, create_agent, tool
 from oarlock.testing import Call, ScriptedModel
 from tests.runtime.test_session import add
 from tests.support import fate, notices, of, played, result_of, results_sent
@@ -155,3 +155,18 @@ async def test_a_subagent_can_be_sent_back_and_a_hook_that_guards_nothing_only_w
 async def test_a_hook_that_would_never_be_called_is_refused(hooks, message):
     with pytest.raises(ConfigError, match=message):
         await played([], hooks=hooks)
+
+
+async def test_a_permission_request_hook_stands_in_for_the_person_and_halt_ends_the_run(work):
+    asked = []
+
+    def decide(hook):
+        asked.append((hook.target, hook.trigger))
+        return {"touch a": True, "touch b": Halt("Enough."), "touch c": None}[hook.target]
+
+    options = {"hooks": {"PermissionRequest": decide}, "permissions": {"ask": ["Bash(touch b)"]}}
+    calls = [Call("Glob", pattern="*"), Call("Bash", command="touch a"), Call("Bash", command="touch b")]
+    agent = create_agent(model=(model := ScriptedModel([*calls, Call("Bash", command="touch c")])), **options)
+    assert (await agent.prompt("Go")).status == "cancelled" and len(model.requests) == 3
+    assert (await agent.prompt("Again")).status == "waiting" and [path.name for path in work.iterdir()] == ["a"]
+    assert asked == [("touch a", "mode"), ("touch b", "guard"), ("touch c", "mode")]

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from oarlock import Runtime, StoreError, encode_event
-from oarlock.testing import Call, ScriptedModel, Turn
+from oarlock.testing import Call, ScriptedModel, Stall, Turn
 from tests.postgres import postgres_server, sql
-from tests.support import alive, collect, of, pid_in, until, write
+from tests.support import OARLOCK, alive, cli, collect, of, pid_in, started, until, write
 
 pytestmark = pytest.mark.slow
 
@@ -145,6 +145,41 @@ async def test_an_outage_is_waited_for_within_a_bound_and_the_run_goes_on_after_
         session = await rt.open(model=(model := ScriptedModel([stop_the_database, "Back."])))
         with pytest.raises(StoreError, match=r"has not answered for 0\.5 s"):
             await session.prompt("Go")
+        # Long enough for the release of the lease to have given up, if it did.
+        with pytest.raises(StoreError, match="has not answered"):
+            await rt.info()
         monkeypatch.setattr("oarlock.store.postgres.pool.OUTAGE_SECONDS", 30)
         await asyncio.to_thread(own_postgres.start)
+        await until(lambda: sql(os.environ["OARLOCK_STORE"], "SELECT owner FROM sessions") == [(None,)])
         assert (await (await rt.resume(session.id, model=model)).result()).text == "Back."
+
+
+async def test_a_signal_stops_a_worker_and_a_command_while_the_database_is_down(own_postgres, serve, worker):
+    """They would otherwise wait out the outage, which is longer than this test may take."""
+    server = serve(lambda request: Stall("Half"))
+    hand = worker("a", "--drain", "0")
+    cli("summarizer", "Go", "--detach")
+    with started([OARLOCK, "summarizer", "Go"]) as command:
+        await until(lambda: len(server.requests) == 2)
+        own_postgres.stop()
+        hand.terminate()
+        command.send_signal(signal.SIGINT)
+        assert "Traceback" not in command.communicate()[1] and hand.wait() == 0
+    with pytest.raises(StoreError, match="refused"):
+        await Runtime(worker=True).start()
+
+
+async def test_a_dead_workers_run_does_not_wait_behind_the_queue(serve, worker):
+    def reply(request):
+        return Stall() if len(server.requests) == 1 else Turn("One two three.", delay=0.04)
+
+    server, first = serve(reply), worker("a", "--max-active-runs", "1")
+    async with Runtime(detach=True) as rt:
+        stranded = await rt.send("summarizer", "First")
+        await until(lambda: server.requests)
+        behind = [await rt.send("summarizer", "Later") for _ in range(30)]
+        worker("b", "--max-active-runs", "1")
+        await until(lambda: len(server.requests) > 1)
+        first.kill()
+        await stranded.result()
+        assert (await rt.runs.get(behind[-1].id)).status == "queued"

@@ -81,6 +81,9 @@ async def test_an_install_is_copied_whole_there_and_back_and_its_parked_run_goes
     assert all(original) and await everything(store) == original == await everything("sqlite:///back.db")
     assert "is not empty" in cli("store", "copy", "sqlite:///old.db", store).stderr
     assert "There is no store" in cli("store", "copy", "sqlite:///typo.db", store).stderr
+    assert "is empty" in cli("store", "copy", f"{store}_typo", "sqlite:///new.db").stderr
+    async with Runtime(worker=True):
+        assert "is in use" in cli("store", "copy", store, "sqlite:///new.db").stderr
     server = serve(["Asked.", "Done."])
     async with Runtime() as rt:
         (request,) = await rt.pending()

@@ -71,14 +71,14 @@ async def test_a_detached_run_goes_to_the_worker_that_has_its_tool(model, worker
         assert (await collect(rt.events(json.loads(done.stdout)["run_id"], follow=True)))[-1].text == "<noon>"
 
 
-async def test_a_run_that_works_on_files_waits_for_its_host_and_says_so(model, worker, start, work):
-    model.play("Anywhere.", Call("Bash", command="echo $OARLOCK_STORE $PGPASSWORD."))
+async def test_a_run_that_works_on_files_waits_for_its_host_and_says_so(model, worker, start, work, store):
+    model.play("Anywhere.", Call("Bash", command="echo $OARLOCK_STORE $DATABASE_URL $PGPASSWORD."))
     worker("other")
     id = cli("run", "Go", "--detach", env={"OARLOCK_HOST": "mine"}).stdout.strip()
     async with connect(start(env={"OARLOCK_HOST": "web"}).url) as rt:
         assert (await rt.run("summarizer", "Anywhere")).text == "Anywhere."
         assert (await rt.runs.get(id)).awaited_host == "mine" and "waits for the host mine" in cli("runs").stdout
-        worker("mine", env={"PGPASSWORD": "short"})
+        worker("mine", env={"PGPASSWORD": "short", "DATABASE_URL": store.partition("?")[0]})
         waiting = await (await rt.attach(id, after=0)).result()
         assert (await rt.runs.get(id)).awaited_host is None
         assert (await (await rt.answer(waiting.pending[0].id, "allow")).result()).status == "success"

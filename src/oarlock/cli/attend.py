@@ -26,6 +26,8 @@ async def attend(
 
     def stop(number: int) -> None:
         following.cancel()
+        if isinstance(rt, Runtime) and caught is None:  # It is about to exit.
+            rt._store.db.hurry()
         if caught is not None:
             caught.append(number)
 

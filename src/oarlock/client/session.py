@@ -16,7 +16,7 @@ from oarlock.protocol.errors import ConfigError, NotFoundError, OarlockError, Un
 from oarlock.protocol.events import Event, Result, Rewound
 from oarlock.protocol.records import RunInfo, SessionInfo
 from oarlock.protocol.requests import Answer, Request
-from oarlock.runtime.branching import Point
+from oarlock.runtime.branching import Files, Point
 from oarlock.runtime.merging import CREDENTIALS, needs_of
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments
@@ -252,7 +252,7 @@ class RemoteSession:
         info = await self._wire.http.send("POST", f"{self._path}/fork", SessionInfo, {"at": at, "before": before})
         return RemoteSession(self._wire, info, self._options if at is before is None else self._unlogged())
 
-    async def rewind(self, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
+    async def rewind(self, *, at: Point = None, before: Point = None, files: Files = False) -> Rewound:
         body = {"at": at, "before": before, "files": files}
         return await self._wire.http.send("POST", f"{self._path}/rewind", Rewound, body)
 

@@ -25,6 +25,7 @@ from oarlock.protocol.records import (
     ToolInfo,
 )
 from oarlock.protocol.spec import AgentSpec
+from oarlock.runtime import branching
 from oarlock.runtime.agents import Spec
 from oarlock.runtime.branching import Point
 from oarlock.runtime.options import Options, StrPath
@@ -141,7 +142,9 @@ class Sessions(_Remote):
     async def fork(self, id: str, *, at: Point = None, before: Point = None) -> SessionInfo:
         return await self._http.send("POST", f"/sessions/{part(id)}/fork", SessionInfo, {"at": at, "before": before})
 
-    async def rewind(self, id: str, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
+    async def rewind(
+        self, id: str, *, at: Point = None, before: Point = None, files: branching.Files = False
+    ) -> Rewound:
         body = {"at": at, "before": before, "files": files}
         return await self._http.send("POST", f"/sessions/{part(id)}/rewind", Rewound, body)
 

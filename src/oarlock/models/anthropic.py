@@ -131,6 +131,14 @@ class AnthropicWire(Wire):
             body["thinking"] = {"type": "enabled", "budget_tokens": budget}
         elif request.effort:
             body["output_config"] = {"effort": request.effort}
+        if (asked := request.thinking_tokens) == 0:
+            body["thinking"] = {"type": "disabled"}
+        elif asked and thinking != "adaptive":  # The others take no budget, and think as much as they need.
+            if not _SMALLEST_BUDGET <= asked < limit:
+                raise ConfigError(
+                    f"thinking_tokens must be 0, or from {_SMALLEST_BUDGET} to below max_tokens, {limit}."
+                )
+            body["thinking"] = {"type": "enabled", "budget_tokens": asked}
         if request.tools:
             body["tools"] = [
                 {"name": wire_name(tool.name), "description": tool.description, "input_schema": tool.input_schema}

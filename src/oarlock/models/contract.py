@@ -23,6 +23,7 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     tools: Sequence[ToolSpec]
     load_blob: Callable[[str], Awaitable[bytes]]
     effort: Effort | None = None
+    thinking_tokens: int | None = None
     max_tokens: int | None = None
     #: The system prompt asks for this already; a model that can enforce it should.
     output_schema: dict[str, Any] | None = None

@@ -24,7 +24,7 @@ from oarlock.models.responses import ResponsesWire
 from oarlock.models.sse import EventSplitter
 from oarlock.models.wire import Reader, ReportedError, Wire
 from oarlock.protocol.content import add_costs, files_in
-from oarlock.protocol.errors import ModelError
+from oarlock.protocol.errors import ConfigError, ModelError
 from oarlock.protocol.events import TextDelta, ThinkingDelta
 
 if TYPE_CHECKING:
@@ -70,6 +70,8 @@ class HttpModel:
         return self._listing
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
+        if request.thinking_tokens is not None and self.endpoint.provider != "anthropic":
+            raise ConfigError(f"thinking_tokens is for Anthropic's models. For {self.name}, use `effort`.")
         body = await self._wire.body(request)
         reader = self._wire.reader(
             lambda name: next((t.name for t in request.tools if wire_name(t.name) == name), name)

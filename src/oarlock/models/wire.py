@@ -101,7 +101,15 @@ class _Encoded:
 
     @staticmethod
     def _basis_of(wire: Wire, request: ModelRequest) -> object:
-        return wire, request.system, request.tools, request.effort, request.max_tokens, request.output_schema
+        return (
+            wire,
+            request.system,
+            request.tools,
+            request.effort,
+            request.thinking_tokens,
+            request.max_tokens,
+            request.output_schema,
+        )
 
     def precedes(self, wire: Wire, request: ModelRequest) -> bool:
         return (

@@ -18,6 +18,10 @@ class Deny(Struct, frozen=True):
     reason: str = ""
 
 
+class Halt(Deny, frozen=True):
+    """On the native loop: refuse the call, or after it keep its result, and end the run before its next step."""
+
+
 class Ask(Struct, frozen=True):
     """Put the call to a person."""
 

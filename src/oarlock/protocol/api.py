@@ -85,6 +85,7 @@ class RunOptions(Body, frozen=True, kw_only=True, omit_defaults=True):
     headers: dict[str, str] | None = None
     auth: Auth | None = None
     effort: Effort | None = None
+    thinking_tokens: int | None = None
     max_tokens: Count | None = None
     context_window: int | None = None
     system_prompt: str | None = None
@@ -189,7 +190,7 @@ class Fork(Body, frozen=True, kw_only=True):
 
 
 class Rewind(Fork, frozen=True, kw_only=True):
-    files: bool = False
+    files: bool | Literal["only"] = False
 
 
 class Rename(Body, frozen=True, kw_only=True):

@@ -70,6 +70,9 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
     headers: Annotated[dict[str, str], doc("For the model's endpoint.")] = {}
     auth: Annotated[Auth | None, doc("For Claude Code.")] = None
     effort: Effort | None = None
+    thinking_tokens: Annotated[
+        Annotated[int, Meta(ge=0)] | None, doc("For Anthropic's models: the most; 0 for none.")
+    ] = None
     max_tokens: Annotated[Count | None, doc("The most in one reply.")] = None
     context_window: Annotated[Annotated[int, Meta(ge=1000)] | None, doc("The model's, where it is not known.")] = None
     system_prompt: Annotated[str | None, doc("Replaces the default one, which is for coding.")] = None

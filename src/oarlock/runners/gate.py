@@ -38,7 +38,7 @@ def policy_of(ctx: RunContext) -> Policy:
 
 
 def has_callbacks(agent: Agent) -> bool:
-    return bool(agent.can_use_tool or agent.hooks.get("PreToolUse"))
+    return bool(agent.can_use_tool or agent.hooks.get("PreToolUse") or agent.hooks.get("PermissionRequest"))
 
 
 async def judge_call(ctx: RunContext, call_id: str, name: str, input: dict[str, Any], access_of: AccessOf) -> Verdict:
@@ -70,7 +70,32 @@ async def judge_call(ctx: RunContext, call_id: str, name: str, input: dict[str, 
             if None not in guards and (denial := policy.forbids(call)):
                 return Verdict(denial, input, call.access)
             decision, grant = policy.judge(call, opinion, ctx.root.granted)
-            return Verdict(decision, input, call.access, grant)
+            verdict = Verdict(decision, input, call.access, grant)
+            asks = isinstance(decision, Ask) and ctx.agent.hooks
+            return await _in_place_of_a_person(ctx, call_id, name, verdict, access_of) if asks else verdict
+
+
+async def _in_place_of_a_person(
+    ctx: RunContext, call_id: str, name: str, verdict: Verdict, access_of: AccessOf
+) -> Verdict:
+    """The first PermissionRequest hook with an opinion decides. An input that it changes must pass the deny rules."""
+    assert isinstance(verdict.decision, Ask)
+    about = {"call_id": call_id, "tool": name, "input": verdict.input, "target": verdict.access.target or ""}
+    why = {"prompt": verdict.decision.reason, "trigger": "mode" if verdict.grant else "guard"}
+    data, policy = ctx.hook_input("PermissionRequest", **about, **why), policy_of(ctx)
+    for hook in matching(ctx.agent.hooks, data):
+        try:
+            said = await call_hook(hook, data, Allow, Deny)
+        except HookError as error:
+            said = Deny(str(error))
+        if isinstance(said, Allow) and said.input not in (None, verdict.input):
+            if (changed := _as_input(said.input)) is None:
+                return verdict._replace(decision=Deny(f"A guard changed the input to {said.input!r:.200}, not a dict."))
+            call = Call(name, changed, access_of(changed))
+            return Verdict(policy.forbids(call) or Allow(), changed, call.access)
+        if said is not None:
+            return verdict._replace(decision=said)
+    return verdict
 
 
 def _as_input(value: Any) -> dict[str, Any] | None:

@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from oarlock.permissions.decisions import Allow, Deny, Rewrite
+from oarlock.permissions.decisions import Allow, Deny, Halt, Rewrite
 from oarlock.protocol.errors import HookError
 from oarlock.protocol.events import Result
 from oarlock.runners.callbacks import call_back, describe, name_of
 
-ToolHookEvent = Literal["PreToolUse", "PostToolUse", "PostToolUseFailure"]
+ToolHookEvent = Literal["PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure"]
 AgentHookEvent = Literal["SubagentStart", "SubagentStop"]
 HookEvent = Literal[
     ToolHookEvent, AgentHookEvent, "UserPromptSubmit", "Stop", "PreCompact", "SessionStart", "SessionEnd"
@@ -33,6 +33,8 @@ class HookInput(Struct, frozen=True, kw_only=True):
     call_id: str = ""
     tool: str = ""
     input: dict[str, Any] = {}
+    #: What a call that would be asked about touches: a path with its links resolved, a command or a URL.
+    target: str = ""
     output: str = ""
     prompt: str = ""
     #: What the run would end with.
@@ -85,24 +87,27 @@ class Passed(NamedTuple):
     text: str
     additions: list[str]
     refusal: str | None = None
+    halts: bool = False
 
 
 async def filtered(hooks: Hooks, data: HookInput, field: Literal["prompt", "output"]) -> Passed:
     """Pass a prompt or a tool's output through each hook in turn. One that fails stops it."""
-    text, additions = getattr(data, field), []
+    text, additions, halts = getattr(data, field), [], False
     for hook in matching(hooks, data):
         try:
             said = await call_hook(hook, replace(data, **{field: text}), str, Rewrite, Allow, Deny)
         except HookError as error:
             return Passed("", [], str(error))
-        if isinstance(said, Deny):
+        if isinstance(said, Halt) and field == "output":
+            halts = True
+        elif isinstance(said, Deny):
             return Passed("", [], said.reason or f"The {data.event} hook {hook.name} refused it.")
         if isinstance(said, Rewrite):
             if not isinstance(text := said.value, str):
                 return Passed("", [], f"The {data.event} hook {hook.name} must Rewrite with a str.")
         elif isinstance(said, str) and said.strip():
             additions.append(said)
-    return Passed(text, additions)
+    return Passed(text, additions, None, halts)
 
 
 async def advice(hooks: Hooks, data: HookInput) -> tuple[list[str], list[str]]:
@@ -121,6 +126,8 @@ async def objection(hooks: Hooks, data: HookInput) -> str | None:
     """Why the agent may not stop yet. Raises HookError."""
     for hook in matching(hooks, data):
         said = await call_hook(hook, data, str, Allow, Deny)
+        if isinstance(said, Halt):
+            return None
         if isinstance(said, Deny) or (isinstance(said, str) and said.strip()):
             return said if isinstance(said, str) else said.reason.strip() or "The work is not finished. Go on."
     return None

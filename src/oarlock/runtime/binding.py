@@ -118,6 +118,8 @@ class Binding:
         tools = self._fitted(offered, setup, project)
         named = self._toolbox.code
         pinned = local or any(getattr(server.target, "command", None) for server in self._servers)
+        # Another machine would not have the files that hold these rules.
+        pinned |= any(lists.deny or lists.ask for lists in (project.permissions.values() if project else ()))
         main, fallback = self._models.main, self._models.fallback
         setup = replace(
             setup,

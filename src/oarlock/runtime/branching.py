@@ -5,6 +5,7 @@ import re
 import time
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -29,6 +30,8 @@ from oarlock.tools.undo import undo
 
 #: A run's id, or an event's number.
 Point = str | int | None
+#: Whether a rewind undoes the edits too, or only those.
+Files = bool | Literal["only"]
 
 _CONVERSATION = {
     *("configured", "prefix_set", "user", "assistant", "tool_started", "tool_result", "step_retried", "compacted"),
@@ -112,7 +115,7 @@ def _cut_short(events: Sequence[Event], setup: Setup | None) -> dict[str, str]:
     return {os.path.join(setup.cwd if setup else "", path): why for path in paths}
 
 
-async def rewind(services: Services, root_id: str, at: Point, before: Point, files: bool) -> Rewound:
+async def rewind(services: Services, root_id: str, at: Point, before: Point, files: Files) -> Rewound:
     replica = Replica(services.store, root_id)
     log = replica.transcript
     with Journal(replica) as journal:
@@ -138,5 +141,7 @@ async def rewind(services: Services, root_id: str, at: Point, before: Point, fil
             changes = [change for event in events[rewound.to :] for change in _changes(event)]
             restored, kept = await in_thread(undo, changes, source.blobs)
             rewound = replace(rewound, restored=restored, kept=kept | _cut_short(events[rewound.to :], log.setup))
+        if files == "only":
+            rewound = replace(rewound, to=len(events))
         await journal.conclude(lambda: [rewound])
     return replace(rewound, seq=replica.seq)

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import re
 from collections.abc import AsyncIterable, Awaitable
 from typing import Any, TypeVar, Unpack, overload
 
@@ -23,10 +24,17 @@ _defaults: dict[object, Services] = {}
 
 
 def create_agent(
-    *, agent: str | Spec | None = None, resume: str | None = None, store: str | None = None, **options: Unpack[Options]
+    *,
+    agent: str | Spec | None = None,
+    resume: str | None = None,
+    id: str = "",
+    store: str | None = None,
+    **options: Unpack[Options],
 ) -> Session:
-    """A new session, maybe of a saved `agent`; or a stored one. The options override what either has."""
-    return Session(_services(store), checked_options(options), resume, start_from=agent)
+    """A new session, maybe of a saved `agent` and with an `id` of yours; or a stored one. Options override its own."""
+    if id and (resume is not None or not re.fullmatch(r"ses_([0-9a-f]{16}|[0-9a-f]{32})", str(id))):
+        raise ConfigError("`id` is for a new session, and is ses_ with 16 or 32 hex digits.")
+    return Session(_services(store), checked_options(options), resume, start_from=agent, new_session_id=id)
 
 
 def _services(store: str | None) -> Services:

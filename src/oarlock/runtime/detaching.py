@@ -34,7 +34,7 @@ def detaches(services: Services, options: Options) -> bool:
     """A worker keeps a run whose code or keys only it is known to have."""
     needs = needs_of(options)
     code = needs or callable(options.get("runner")) or not all(isinstance(t, str) for t in options.get("tools") or ())
-    if services.detach and not services.worker and (literal := [name for name in NAMING_SECRETS if name in needs]):
+    if services.leaves and (literal := [name for name in NAMING_SECRETS if name in needs]):
         raise ConfigError(
             f"A value in `{literal[0]}` is never logged, so no worker would have it. Name a stored secret."
         )
@@ -52,6 +52,12 @@ async def checked(services: Services, logged: Setup, options: Options) -> Checke
 
 async def leave(services: Services, replica: Replica, options: Options, new: Start) -> Run:
     services.check_open()
+    if new.last and "SessionEnd" in (options.get("hooks") or {}):
+        raise ConfigError(
+            "A detached run has no handle to close, so its SessionEnd hook would not be called. Use Stop."
+        )
+    if services.store.db.place == "in memory" and not services.worker:
+        raise ConfigError("No worker can reach a store in memory, so a detached run would be lost.")
     log, root_id, run_id = replica.transcript, replica.root_id, new.run_id or new_id("run")
 
     def admitted() -> Setup:

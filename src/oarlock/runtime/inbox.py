@@ -26,7 +26,10 @@ from oarlock.runtime.services import Services
 from oarlock.store import lookups
 
 
-async def answer(services: Services, request_id: str, said: Said, options: Options, only: str | None = None) -> Run:
+async def answer(
+    services: Services, request_id: str, said: Said, options: Options, only: str | None = None, *, here: bool = False
+) -> Run:
+    """`here` is for a run that was hosted here, and so goes on here."""
     store = services.store
     found = await lookups.find(store, request_id, "request")
     (request, run_id), root_id = await lookups.request(store, found.id), found.root_id
@@ -42,7 +45,7 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
         raise RequestClosedError(f"Request {request.id} ended with the process of its runner, which cannot park.{then}")
     await services.vault.refresh()
     # A worker that came first would go on without the options.
-    leaves, secrets = _leaves(services, options), services.secrets_for(root_id, options)
+    leaves, secrets = not here and _leaves(services, options), services.secrets_for(root_id, options)
     seq = (await store.append(root_id, [closed], secrets=secrets, enqueue=not options)).entries[-1][0]
     run = partial(Run, services, root_id, run_id, seq, options)
     # An owner cannot park past an answer, so a session that has one is being continued.
@@ -62,13 +65,13 @@ async def answer(services: Services, request_id: str, said: Said, options: Optio
 
 def _leaves(services: Services, options: Options) -> bool:
     """Whether a run that can go on is left to the workers."""
-    if (leaves := services.detach and not services.worker) and options:
+    if services.leaves and options:
         raise ConfigError(f"A worker will continue this run, so `{min(options)}` would have no effect.")
-    return leaves
+    return services.leaves
 
 
-async def resume(services: Services, root_id: str, options: Options) -> Run:
-    if _leaves(services, options):
+async def resume(services: Services, root_id: str, options: Options, *, here: bool = False) -> Run:
+    if not here and _leaves(services, options):
         await (replica := Replica(services.store, root_id)).refresh()
         check_admitted(replica.transcript, new=False)
         if not await lookups.orphans(services.store, root_id):

@@ -20,7 +20,7 @@ from oarlock.runtime.rulebook import Inherited
 from oarlock.runtime.services import Services
 from oarlock.runtime.toolbox import server_in
 
-_GUARDING = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+_GUARDING = ("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure")
 _WATCHING = ("PreCompact", "SubagentStart", "SubagentStop")
 
 

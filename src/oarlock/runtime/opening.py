@@ -23,7 +23,7 @@ async def submitted(
     text: str, files: Sequence[Attachment], hooks: Hooks, about: HookInput, keep: Keep
 ) -> tuple[Block, ...]:
     """The message's content. Raises HookError with the reason if a hook stops it."""
-    text, additions, refusal = await filtered(hooks, replace(about, event="UserPromptSubmit", prompt=text), "prompt")
+    text, additions, refusal, _ = await filtered(hooks, replace(about, event="UserPromptSubmit", prompt=text), "prompt")
     if refusal is not None or not (text.strip() or files):
         raise HookError(refusal or "A UserPromptSubmit hook left nothing of the prompt.")
     texts = [*([text] if text.strip() else []), *(f"\n\n{addition}" for addition in additions)]

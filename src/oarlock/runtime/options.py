@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     headers: Mapping[str, str] | None
     auth: Auth | None
     effort: Effort | None
+    thinking_tokens: int | None
     max_tokens: int | None
     context_window: int | None
     system_prompt: str | None

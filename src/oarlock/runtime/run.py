@@ -103,7 +103,7 @@ async def take_up(services: Services, root_id: str, options: Options) -> Host:
 
 async def adopt_orphan(services: Services, root_id: str, options: Options) -> None:
     """Continue the session's run if it could go on, and nobody has it. Only code is taken from `options`."""
-    if services.detach and not services.worker:
+    if services.leaves:
         return
     if await lookups.orphans(services.store, root_id) and not services.local_hosts(root_id):
         replica = Replica(services.store, root_id)

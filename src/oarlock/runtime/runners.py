@@ -40,6 +40,7 @@ _OF_THE_PROJECT = ("project_files", "trust_project")
 _OF_MODELS = ("model", "api_key", "base_url", "headers")
 _HOOK_NEEDS = {
     "PreToolUse": "permissions",
+    "PermissionRequest": "permissions",
     "PostToolUse": "runs_tools",
     "PostToolUseFailure": "runs_tools",
     "PreCompact": "compacts",

@@ -96,6 +96,8 @@ class Runtime:
 
     async def start(self) -> None:
         """Start the timers, if it has them. `async with` does this."""
+        if self._timers and not self._background and self._store.db.dialect == "postgres":
+            await self._store.db.run(changes.last)  # Or a database that is down would only be logged.
         if not self._timers or self._background or self._services.closed:
             return
         self._background.append(asyncio.create_task(self._keep_time()))
@@ -277,6 +279,7 @@ class Runtime:
         except TimeoutError:
             pass
         finally:
+            self._store.db.hurry()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)

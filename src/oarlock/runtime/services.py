@@ -70,6 +70,11 @@ class Services:
         #: By session and run: the options of those that parked or were queued here, for their code.
         self.kept_code: dict[str, dict[str, Options]] = {}
 
+    @property
+    def leaves(self) -> bool:
+        """Whether a run that can go on again is left to the workers too."""
+        return self.detach and not self.worker
+
     def check_open(self) -> None:
         if self.closed:
             raise UnavailableError("This runtime is closed.")
@@ -97,7 +102,7 @@ class Services:
         """The stored secrets, the providers' keys and these."""
         blanks = Blanks(self.vault)
         blanks.add(*(os.environ.get(name, "").strip() for name in KEY_VARIABLES), token.stored(self.home), *more)
-        blanks.add(*location.passwords(self._place))
+        blanks.add(*location.credentials(self._place), *(os.environ.get(name, "") for name in self._own_variables))
         return blanks
 
     def secrets_for(self, root_id: str, options: Options) -> Blanks:
@@ -108,14 +113,16 @@ class Services:
 
     def environment(self, secrets: Blanks) -> dict[str, str]:
         """For commands."""
-        hidden, unset = set(secrets), set(KEY_VARIABLES)
-        if any(location.passwords(self._place)):
-            unset |= {
-                "OARLOCK_STORE",
-                "PGPASSWORD",
-                *(name for name, value in os.environ.items() if value == self._place),
-            }
+        hidden, unset = set(secrets), {*KEY_VARIABLES, *self._own_variables}
+        urls = [text for text in location.credentials(self._place) if "://" in text]
+        unset.update(name for url in urls for name, value in os.environ.items() if url in value)
         return {name: value for name, value in os.environ.items() if name not in unset and value not in hidden}
+
+    @property
+    def _own_variables(self) -> list[str]:
+        """Those with the keys to its store and its collector."""
+        otlp = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"]
+        return ["PGPASSWORD"] * isinstance(self._place, str) + otlp * bool(self.tracer)
 
     def model_environ(self) -> Mapping[str, str]:
         """A stored secret that is named like a provider's variable stands in for it."""

@@ -19,7 +19,7 @@ from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runtime import inbox, steering
 from oarlock.runtime.agents import Spec, resolved
-from oarlock.runtime.branching import Point
+from oarlock.runtime.branching import Files, Point
 from oarlock.runtime.detaching import detaches, leave
 from oarlock.runtime.host import Host, Start
 from oarlock.runtime.idempotency import Repeatable, once
@@ -158,11 +158,13 @@ class Session:
 
     async def answer(self, request_id: str, answer: Said) -> Run:
         """Answer one of this session's requests, and continue its run."""
-        return await inbox.answer(self._services, request_id, answer, await self._for_this_run(), only=self.id)
+        options, here = await self._to_go_on()
+        return await inbox.answer(self._services, request_id, answer, options, only=self.id, here=here)
 
     async def resume(self) -> Run:
         """Continue the unfinished run: one that was answered elsewhere, or whose process is gone."""
-        return await inbox.resume(self._services, self.id, await self._for_this_run())
+        options, here = await self._to_go_on()
+        return await inbox.resume(self._services, self.id, options, here=here)
 
     async def compact(self, instructions: str = "") -> Result:
         """Replace the history that the model is sent by a summary."""
@@ -196,7 +198,7 @@ class Session:
         options = self._options if at is before is None else code_for(replica.transcript.setup, self._options)
         return Session(self._services, options, replica.root_id)
 
-    async def rewind(self, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
+    async def rewind(self, *, at: Point = None, before: Point = None, files: Files = False) -> Rewound:
         """Take the conversation back, by default by one run. With `files`, undo the edits since then as well."""
         return await Sessions(self._services).rewind(self.id, at=at, before=before, files=files)
 
@@ -240,6 +242,12 @@ class Session:
         # What the handle was opened with overrides the log once, and not the options of every later run.
         overrides = {} if self._has_run or self._by_run else self._first_options
         return self._by_run.get(log.run.id) or code_for(log.setup, self._options) | overrides
+
+    async def _to_go_on(self) -> tuple[Options, bool]:
+        """The options to continue with, and whether this handle hosted the run. A detached one has them logged."""
+        options = await self._for_this_run()
+        here = bool(self._host and self._host.run_id == self._replica.transcript.run.id)
+        return {} if self._services.leaves and self._has_run and not here else options, here
 
     @property
     def _has_run(self) -> bool:

@@ -8,7 +8,7 @@ from oarlock.protocol.errors import ConfigError, SessionBusyError
 from oarlock.protocol.events import Renamed, Rewound
 from oarlock.protocol.records import SessionInfo
 from oarlock.runtime import branching, transfer
-from oarlock.runtime.branching import Point
+from oarlock.runtime.branching import Files, Point
 from oarlock.runtime.files import read_work_file
 from oarlock.runtime.options import StrPath, real_path
 from oarlock.runtime.services import Services
@@ -82,7 +82,7 @@ class Sessions:
         await whole.add(self._store, copy, time.time())
         return await self.get(copy.root_id)
 
-    async def rewind(self, id: str, *, at: Point = None, before: Point = None, files: bool = False) -> Rewound:
+    async def rewind(self, id: str, *, at: Point = None, before: Point = None, files: Files = False) -> Rewound:
         """Take the conversation back, by default by one run. With `files`, undo the edits since then as well."""
         return await branching.rewind(self._services, await self._root(id), at, before, files)
 

@@ -5,8 +5,20 @@ import logging
 import time
 from typing import TYPE_CHECKING, cast
 
-from oarlock.protocol.errors import NotFoundError, OarlockError, SessionBusyError, StoreError, UnavailableError
+from oarlock.protocol.errors import (
+    ConfigError,
+    MissingCodeError,
+    NotFoundError,
+    OarlockError,
+    SessionBusyError,
+    StoreError,
+    UnavailableError,
+)
+from oarlock.protocol.events import Notice
+from oarlock.runtime.admission import is_next_in_queue
+from oarlock.runtime.endings import addressed
 from oarlock.runtime.host import Host
+from oarlock.runtime.replica import Replica
 from oarlock.runtime.run import take_up
 from oarlock.runtime.services import Services
 from oarlock.store import lookups
@@ -32,6 +44,8 @@ class Worker:
     def __init__(self, services: Services) -> None:
         self._services, self._shared = services, services.store.db.dialect == "postgres"
         self._blocked: dict[str, object] = {}
+        self._seen: dict[str, int] = {}
+        self._strays: dict[str, tuple[int, object]] = {}
 
     @property
     def _full(self) -> bool:
@@ -47,20 +61,35 @@ class Worker:
             if root_id not in self._blocked:
                 logger.warning("Session %s cannot go on here: %s", root_id, error)
             self._blocked[root_id] = None if isinstance(error, StoreError) else state
+            if isinstance(error, ConfigError) and not isinstance(error, MissingCodeError):
+                await self._tell(root_id, f"A worker on {self._services.host_id} cannot take this run up. {error}")
         return None
+
+    async def _tell(self, root_id: str, text: str) -> None:
+        """Whoever waits for the run does not see this worker's log."""
+        await (replica := Replica(self._services.store, root_id)).refresh()
+        if text not in (log := replica.transcript).noticed and is_next_in_queue(log.run):
+            await replica.store.append(root_id, addressed([Notice(text)], log), secrets=self._services.secrets())
 
     async def sweep(self) -> None:
         """For the runs of dead and frozen processes, and those whose job went to a worker that lacks their code."""
-        services, tried = self._services, 0
-        orphans = await lookups.orphans(services.store, unqueued_for=services.host_id)
-        for gone in self._blocked.keys() - orphans.keys():
+        services = self._services
+        before, self._seen = self._seen, await lookups.orphans(services.store, unqueued_for=services.host_id)
+        for gone in self._blocked.keys() - self._seen.keys():
             del self._blocked[gone]
-        for root_id, seq in orphans.items():
-            if self._full or tried == PER_SWEEP:
-                return
-            if self._blocked.get(root_id) != (state := (seq, means(services))) and not services.local_hosts(root_id):
+        # On a network, only at the second look: its owner may just be connecting again.
+        states = {id: (seq, means(services)) for id, seq in self._seen.items() if not self._shared or id in before}
+        self._strays = {id: state for id, state in states.items() if self._blocked.get(id) != state}
+        await self._take_strays()
+
+    async def _take_strays(self) -> None:
+        for root_id in list(self._strays)[:PER_SWEEP]:
+            if (
+                not self._full
+                and (state := self._strays.pop(root_id, None))
+                and not self._services.local_hosts(root_id)
+            ):
                 await self._take(root_id, state)
-                tried += 1
 
     async def consume(self) -> None:
         """Until it is cancelled, which stops no run."""
@@ -75,7 +104,9 @@ class Worker:
 
     async def _advance(self, root_id: str) -> None:
         """It lasts until the run ends or parks, so that the queue hands this worker no more than it has room for."""
+        await self._take_strays()  # They have waited longer than any job.
         while self._full:
             await asyncio.sleep(0.05)
+            await self._take_strays()
         if await lookups.orphans(self._services.store, root_id) and (host := await self._take(root_id, None)):
             await host.done()

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from oarlock.protocol.errors import ConflictError, StoreError
+from oarlock.protocol.errors import ConfigError, ConflictError, StoreError
 from oarlock.store import memory
 from oarlock.store.database import Connection
 from oarlock.store.log import Store
@@ -39,9 +39,11 @@ async def copy(source: Store, target: Store, progress: Progress) -> dict[str, in
     """All or nothing. Both are read again and compared before the copy is committed. Returns the rows by table."""
     loop, given_up = asyncio.get_running_loop(), False
 
-    def in_use(db: Connection) -> list[str]:
-        owned = db.execute("SELECT id, owner FROM sessions WHERE owner IS NOT NULL").fetchall()
-        return [id for id, owner in owned if source.alive(db, owner)]
+    def check(db: Connection) -> None:
+        if db.others():
+            raise ConflictError(f"{source.db.name} is in use. Stop all that uses it, and try again.")
+        if not _used(db):
+            raise ConfigError(f"{source.db.name} is empty. Check its URL.")
 
     async def read(sql: str, values: tuple[Any, ...]) -> list[Any]:
         return await source.db.run(lambda db: db.execute(sql, values).fetchall())
@@ -58,7 +60,7 @@ async def copy(source: Store, target: Store, progress: Progress) -> dict[str, in
         db.lock("copy")
         if db.dialect == "postgres":
             db.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-        if used := [table for table in TABLES if ours(f"SELECT 1 FROM {table} LIMIT 1", ())]:
+        if used := _used(db):
             raise ConflictError(f"{target.db.name} is not empty: it has {used[0]}. Nothing was copied.")
         counts = {table: _copy_table(theirs, db, table, progress) for table in TABLES}
         for table in TABLES:
@@ -69,12 +71,15 @@ async def copy(source: Store, target: Store, progress: Progress) -> dict[str, in
                 )
         return counts
 
-    if busy := await source.db.run(in_use):
-        raise ConflictError(f"Session {busy[0]} is running. Stop all that uses {source.db.place}, and try again.")
+    await source.db.run(check)
     try:
         return await target.db.run(work, writes=True)
     finally:
         given_up = True
+
+
+def _used(db: Connection) -> list[str]:
+    return [table for table in TABLES if db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone()]
 
 
 def _columns(db: Connection, table: str) -> list[str]:

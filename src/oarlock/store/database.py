@@ -41,6 +41,9 @@ class Connection(Protocol):
     def alive(self, process: str) -> bool:
         """Of another process."""
 
+    def others(self) -> list[str]:
+        """The other processes that are known to use the store."""
+
     def others_wrote(self) -> bool:
         """Whether any may have, since this was last asked."""
 
@@ -75,6 +78,9 @@ class Database(Protocol):
         """Jobs on the same `log` run in order. One that writes may be run again, and takes effect once."""
 
     def run_unattended(self, work: Callable[[Connection], Any], log: str) -> None: ...
+
+    def hurry(self) -> None:
+        """The process is leaving, so from now on an outage is not waited out."""
 
     def close(self) -> None:
         """Finish what is queued. This blocks."""

@@ -47,11 +47,11 @@ def place_of(store: str | None) -> Place:
     )
 
 
-def passwords(place: Place) -> list[str]:
-    """As they are written, and as they are sent."""
+def credentials(place: Place) -> list[str]:
+    """Its password alone, and with what stands before it in the URL, which cannot be mistaken however short it is."""
     urls = " ".join(url for url in (place, os.environ.get("OARLOCK_STORE")) if isinstance(url, str))
-    written = [a or b for a, b in re.findall(r"://[^:@/ ]*:([^@ ]+)@|[?&]password=([^& ]+)", urls)]
-    return [*written, *map(unquote, written), *[os.environ.get("PGPASSWORD", "")] * isinstance(place, str)]
+    found = [*re.finditer(r"\w+://[^:@/ ]*:([^@ ]+)@", urls), *re.finditer(r"\S+[?&]password=([^& ]+)", urls)]
+    return [text for match in found for text in (match[0], match[1], unquote(match[1]))]
 
 
 def write_private(path: Path, data: bytes) -> None:

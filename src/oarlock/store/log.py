@@ -150,7 +150,7 @@ class Store:
             ).fetchone()
             seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
             if lease and (epoch, owner) != (lease.epoch, lease.owner):
-                raise _lost(root_id)
+                raise _taken(root_id) if after == 0 else _lost(root_id)
             if (after or 0) > seq:
                 raise StoreError(f"Session {root_id} was replaced by an older copy of it. Open it again.")
             entries = [] if after in (None, seq) else _read(db, root_id, after or 0, seq)
@@ -184,7 +184,7 @@ class Store:
         db.announce()
         sql = "INSERT INTO sessions (id, root_id, epoch, owner, created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?)"
         if not db.execute(f"{sql} ON CONFLICT DO NOTHING", (id, id, lease.epoch, lease.owner, now, now)).rowcount:
-            raise _lost(id)
+            raise _taken(id)
         return 0, lease.epoch, lease.owner
 
     def read(self, root_id: str, after: int, lease: Lease | None = None) -> asyncio.Future[list[Entry]]:
@@ -254,6 +254,10 @@ def put_blobs(db: Connection, user: str, blobs: Mapping[str, bytes]) -> None:
         db.lock("blobs", shared=True)
         db.executemany("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(blobs.items()))
         db.executemany("INSERT INTO blob_uses VALUES (?, ?) ON CONFLICT DO NOTHING", [(user, name) for name in blobs])
+
+
+def _taken(root_id: str) -> SessionBusyError:
+    return SessionBusyError(f"Session {root_id} exists already. Resume it, or give the new one another id.")
 
 
 def _lost(root_id: str) -> SessionBusyError:

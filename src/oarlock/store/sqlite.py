@@ -51,6 +51,10 @@ class Connection(sqlite3.Connection):
     def alive(self, process: str) -> bool:
         return self.presence.alive(process)
 
+    def others(self) -> list[str]:
+        owners = self.execute("SELECT owner FROM sessions WHERE owner IS NOT NULL")
+        return [process for (owner,) in owners if self.alive(process := owner.partition(":")[0])]
+
     def others_wrote(self) -> bool:
         before, self._data_version = self._data_version, self.execute("PRAGMA data_version").fetchone()[0]
         return bool(before != self._data_version)
@@ -105,6 +109,9 @@ class Database:
                 self._thread = threading.Thread(target=self._serve, name="oarlock-store", daemon=True)
                 self._thread.start()
                 _awake.add(self)
+
+    def hurry(self) -> None:
+        pass
 
     def sleep(self) -> None:
         """Finish what is queued and close the file. This blocks."""

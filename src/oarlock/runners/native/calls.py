@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from oarlock.permissions.decisions import Allow, Deny
+from oarlock.permissions.decisions import Allow, Deny, Halt
 from oarlock.permissions.policy import Call
 from oarlock.protocol.content import Block
 from oarlock.protocol.errors import ToolError
@@ -12,7 +12,7 @@ from oarlock.protocol.fold import CallState
 from oarlock.runners.contract import Emit, RunContext
 from oarlock.runners.gate import Verdict, denial_text, has_callbacks, judge_answer, judge_call, policy_of, request_for
 from oarlock.runners.native import prompts
-from oarlock.runners.native.invocation import Invocation, failed, offered
+from oarlock.runners.native.invocation import Invocation, failed, halting, offered
 
 MAX_SIDE_BY_SIDE = 32
 #: The calls whose starts were committed just now, and not by a process that died.
@@ -131,7 +131,8 @@ class _Step:
             verdict = await judge_call(ctx, call.id, call.name, call.input, invocation.access)
         if isinstance(verdict.decision, Deny):
             if not (ahead and policy_of(ctx).mode == "plan"):  # A plan before it may yet be approved.
-                await self.emit(failed(call, denial_text(verdict.decision)))
+                state_after = halting(ctx) if isinstance(verdict.decision, Halt) else None
+                await self.emit(failed(call, denial_text(verdict.decision), state_after))
         elif isinstance(verdict.decision, Allow):
             if not ahead:
                 await self.launch({call.id: (invocation, verdict)})

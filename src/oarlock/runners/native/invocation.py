@@ -48,8 +48,13 @@ def offered(ctx: RunContext) -> Mapping[str, Tool]:
     return {**agent.tools, **wanted} if wanted else agent.tools
 
 
-def failed(call: ToolCallBlock, text: str) -> ToolResult:
-    return ToolResult(call.id, call.name, clipped(text, Tool.max_result_chars), is_error=True)
+def failed(call: ToolCallBlock, text: str, state: dict[str, Any] | None = None) -> ToolResult:
+    return ToolResult(call.id, call.name, clipped(text, Tool.max_result_chars), is_error=True, state=state or {})
+
+
+def halting(ctx: RunContext) -> dict[str, Any]:
+    """As a result's `state`, it ends the run before its next step, also after a crash."""
+    return {"halted": ctx.run_id}
 
 
 class Invocation:
@@ -129,11 +134,11 @@ class Invocation:
         return await emit(*await self._events(reply, input))
 
     async def _events(self, reply: ToolReply, input: dict[str, Any]) -> list[Event]:
-        ctx, call, additions = self._ctx, self._call, list[str]()
+        ctx, call, additions, halts = self._ctx, self._call, list[str](), False
         if ctx.agent.hooks:
             about = {"call_id": call.id, "tool": call.name, "input": input, "output": reply.text}
             data = ctx.hook_input("PostToolUseFailure" if reply.is_error else "PostToolUse", **about)
-            text, additions, refusal = await filtered(ctx.agent.hooks, data, "output")
+            text, additions, refusal, halts = await filtered(ctx.agent.hooks, data, "output")
             reply = replace(reply, text=text)
             if refusal is not None:
                 reply = replace(
@@ -149,6 +154,7 @@ class Invocation:
         if file := reply.replaced:
             change = FileChange(file.path, None if file.before is None else self._kept(file.before), file.after)
         text, files = "\n\n".join([text, *additions]), tuple(map(ctx.keep, reply.files))
+        state |= halting(ctx) if halts else {}
         result = ToolResult(call.id, call.name, text, reply.is_error, files, reply.diff, change, reply.state | state)
         return [reply.spent, result] if reply.spent else [result]
 

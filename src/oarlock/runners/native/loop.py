@@ -10,6 +10,7 @@ from oarlock.runners.limits import OverBudget
 from oarlock.runners.native import prompts
 from oarlock.runners.native.calls import Begun, early_starts, settle_calls
 from oarlock.runners.native.compaction import compact, is_nearly_full
+from oarlock.runners.native.invocation import halting
 from oarlock.runners.native.step import Caller, kept_blocks
 
 MAX_CUT_OFFS = 3
@@ -35,6 +36,8 @@ async def _steps(ctx: RunContext, emit: Emit) -> TurnResult:
     while True:
         if log.calls and not await settle_calls(ctx, emit, begun):
             return TurnResult("waiting")
+        if halting(ctx).items() <= log.tool_state.items():
+            return TurnResult("cancelled")
         if log.messages[-1].role == "assistant" and log.run.stops[-1] not in ("max_tokens", "pause_turn"):
             return TurnResult("refused" if log.run.stops[-1] == "refusal" else "success")
         if max_turns is not None and len(log.run.stops) >= max_turns:

@@ -61,6 +61,7 @@ class Caller:
             messages=(*self.ctx.transcript.history, *extra),
             load_blob=self.ctx.load_blob,
             effort=spec.effort,
+            thinking_tokens=spec.thinking_tokens,
             max_tokens=spec.max_tokens,
             output_schema=None if extra else self._schema,
             summary=bool(extra),

@@ -57,6 +57,10 @@ class Connection:
             self._alive[process] = self._presence.alive(self, process)
         return self._alive[process]
 
+    def others(self) -> list[str]:
+        found = self.execute("SELECT id FROM processes WHERE id != ?", (self._presence.id,)).fetchall()
+        return [process for (process,) in found if self.alive(process)]
+
     def others_wrote(self) -> bool:
         return True
 

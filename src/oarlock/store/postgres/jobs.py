@@ -61,7 +61,7 @@ class _Jobs(JobManager):
 async def consume(address: Address, host: str, at_once: int, advance: Callable[[str], Awaitable[None]]) -> None:
     """Until it is cancelled. procrastinate's worker ends when it loses the database, and is started again."""
     while True:
-        connector = procrastinate.PsycopgConnector(conninfo=address.conninfo, min_size=1, max_size=2, timeout=5)
+        connector = procrastinate.PsycopgConnector(conninfo=address.conninfo, min_size=1, max_size=2, timeout=2)
         app = procrastinate.App(connector=connector)
         app.job_manager = _Jobs(connector)
 

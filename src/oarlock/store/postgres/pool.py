@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from math import inf
 from typing import Any, TypeVar
 
 import psycopg
@@ -28,6 +29,7 @@ T = TypeVar("T")
 CONNECTIONS = 4
 #: How long a job waits for a database that has been there.
 OUTAGE_SECONDS = 60.0
+LEAVING_SECONDS = 1.0
 
 #: If a connection breaks during a commit, this tells whether that went through. It waits for the old transaction.
 _RECEIPT = (
@@ -52,7 +54,7 @@ class Database:
         self._threads = ThreadPoolExecutor(CONNECTIONS, "oarlock-store")
         #: By log: the job that is running, and those behind it.
         self._lines: dict[object, deque[tuple[Job, float]]] = {}
-        self._closing = False
+        self._patient_until = inf
 
     @property
     def process(self) -> str:
@@ -71,21 +73,25 @@ class Database:
     def _submit(self, job: Job, key: object) -> None:
         with self._lock:
             line = self._lines.setdefault(key, deque())
-            line.append((job, time.monotonic() + OUTAGE_SECONDS))
+            # A lease that was not released would look live for as long as this process does.
+            line.append((job, time.monotonic() + OUTAGE_SECONDS if job.future else inf))
             if len(line) == 1:
                 _open.add(self)
                 self._threads.submit(self._serve, key, line)
 
+    def hurry(self) -> None:
+        self._patient_until = min(self._patient_until, time.monotonic() + LEAVING_SECONDS)
+
     def close(self) -> None:
+        self.hurry()
         with self._lock:
             threads, self._threads = self._threads, ThreadPoolExecutor(CONNECTIONS, "oarlock-store")
-            self._closing = True
         threads.shutdown()
         with self._opening:
             if self._pool:
                 self.presence.stop()
                 self._pool.close()
-            self._pool, self._closing = None, False
+            self._pool, self._patient_until = None, inf
 
     def _serve(self, key: object, line: deque[tuple[Job, float]]) -> None:
         while True:
@@ -138,7 +144,7 @@ class Database:
         while True:
             raw = None
             try:
-                with pool.connection() as raw:
+                with pool.connection(None if time.monotonic() < self._patient_until else RETRY_SECONDS) as raw:
                     db = Connection(raw, self.presence)
                     if not job.writes:
                         return job.work(db)
@@ -154,7 +160,7 @@ class Database:
             except psycopg.Error as error:
                 passing = raw is None or raw.closed or isinstance(error, psycopg.errors.DeadlockDetected)
                 # Leaving is not held up by an outage: what was not confirmed was never shown to anyone.
-                if not passing or self._closing or not threading.main_thread().is_alive():
+                if not passing or time.monotonic() > self._patient_until or not threading.main_thread().is_alive():
                     raise
                 if time.monotonic() > deadline:
                     raise StoreError(

@@ -98,7 +98,7 @@ class Presence:
             logger.info("%s is back.", self.address.place)
 
     def _reconnect(self) -> Connection | None:
-        while not self._leaving.wait(RETRY_SECONDS):
+        while not self._leaving.is_set():
             with suppress(psycopg.Error):
                 db = self.connect()
                 try:
@@ -106,6 +106,7 @@ class Presence:
                     return db
                 except psycopg.Error:
                     db.raw.close()
+            self._leaving.wait(RETRY_SECONDS)
         return None
 
     def _listen(self, db: Connection) -> None:
