@@ -50,6 +50,7 @@ bench: setup
 	$(BIN)/python benchmarks/streams.py
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/drop_in.py
 
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -102,3 +102,13 @@ async def test_a_graphs_sandbox_confines_a_node_to_its_worktree(rt, work, tmp_pa
     branch, said = (await rt.run(spec, "Go", permission_mode="bypassPermissions")).output
     assert git("show", f"{branch}:b.txt") == "new" and not (work / "escaped").exists()
     assert said.split()[-1] == "0" and (tmp_path / "data/oarlock.db").stat().st_size
+
+
+async def test_the_drop_ins_sandbox_runs_commands_unasked_and_confined(serve, work, tmp_path):
+    import oarlock.compat.claude_agent_sdk as sdk
+
+    (tmp_path / "open").mkdir()
+    serve([Call("Bash", command=f"touch in {tmp_path}/open/a; touch $HOME/out"), "Done."])
+    options = sdk.ClaudeAgentOptions(sandbox={"enabled": True, "filesystem": {"allowWrite": [str(tmp_path / "open")]}})
+    assert [message async for message in sdk.query(prompt="Go", options=options)][-1].permission_denials == []
+    assert [path.exists() for path in (work / "in", tmp_path / "open/a", tmp_path / "home/out")] == [True, True, False]
