@@ -28,6 +28,7 @@ def block(index, start, deltas):
 
 def reply(calls):
     message = {"id": "msg_1", "role": "assistant", "content": [], "usage": {"input_tokens": 10, "output_tokens": 1}}
+    message |= {"type": "message", "model": "claude-sonnet-5-5"}
     call = {"type": "tool_use", "id": "toolu_STEP", "name": "lookup", "input": {}}
     arguments = [{"type": "input_json_delta", "partial_json": part} for part in ('{"n":', "STEP}")]
     parts = [
