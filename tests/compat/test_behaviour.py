@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+from pathlib import Path
 from typing import Annotated, NotRequired, TypedDict
 
 import pytest
@@ -80,14 +81,14 @@ async def test_deny_rules_hold_in_bypass_against_a_changed_input_and_from_settin
 
 @pytest.mark.parametrize(("on_failure", "made"), [(None, True), ("block", False)])
 @pytest.mark.parametrize("fault", ["raises", "hangs", "returns None", "misspells"])
-async def test_a_hook_that_fails_blocks_only_if_it_says_so(fault, on_failure, made, serve, work):
+async def test_a_hook_that_fails_blocks_only_if_it_says_so_or_is_late(fault, on_failure, made, serve, work):
     async def hook(data, id, context):
         await asyncio.sleep(99 * (fault == "hangs"))
         return {"returns None": None, "misspells": {"hookSpecificOutput": {"permissionDecision": "Deny"}}}[fault]
 
     serve(bash("touch a"))
     await ask(allowed_tools=["Bash"], hooks={"PreToolUse": [sdk.HookMatcher("Bash|LS", [hook], 0.05, on_failure)]})
-    assert (work / "a").exists() == made
+    assert (work / "a").exists() == (made and fault != "hangs")
 
 
 async def test_a_callback_that_fails_denies_and_a_tighter_mode_holds_at_once(serve, work):
@@ -188,3 +189,60 @@ async def test_with_no_key_or_an_id_that_is_taken_it_says_so(serve):
     id = (await ask())[-1].session_id
     with pytest.raises(sdk.CLIConnectionError, match="exists already"):
         await ask(session_id=id)
+
+
+@pytest.mark.parametrize(
+    ("options", "ran"),
+    [
+        ({"allowed_tools": ["Bash(touch a), Write", "mcp__my_srv__go(*)"]}, ["Bash", "Write", "go"]),
+        ({"allowed_tools": ["*", "mcp__*", "Edit", "Read(**/*.{ts,js})", "WebFetch(https://a.example/*)"]}, []),
+        ({"permission_mode": "bypassPermissions", "disallowed_tools": ["Bash Write,mcp__my_srv"]}, []),
+        ({"permission_mode": "bypassPermissions", "disallowed_tools": "mcp__*"}, ["Bash", "Write"]),
+        ({"permission_mode": "bypassPermissions", "disallowed_tools": ["Task(*)"]}, None),
+        ({"permission_mode": "bypassPermissions", "disallowed_tools": ["Agent(help*)"]}, None),
+    ],
+)
+async def test_rules_are_read_as_the_package_reads_them_also_in_a_subagent(options, ran, serve, work):
+    @sdk.tool("go", "Go.", {"where": Path})
+    async def go(args):
+        (work / "go").touch()
+        return {"content": []}
+
+    calls = [
+        Call("Bash", command="touch a"),
+        Call("Write", file_path="Write", content=""),
+        Call("mcp__my_srv__go", where="x"),
+    ]
+    script = [
+        Call("Agent", subagent_type="helper", prompt="Help"),
+        *([] if ran is None else [*calls, "Helped."]),
+        "Done.",
+    ]
+    server = serve(script)
+    helper = sdk.AgentDefinition("Helps.", "Help.", ["Bash(touch:*), Write", "mcp__my_srv"])
+    servers = {"my.srv": sdk.create_sdk_mcp_server("srv", tools=[go])}
+    assert (await ask(agents={"helper": helper}, mcp_servers=servers, **options))[-1].result == "Done."
+    assert sorted({"a": "Bash"}.get(path.name, path.name) for path in work.iterdir()) == (ran or [])
+    assert len(server.requests) == len(script)
+
+
+async def test_plan_mode_holds_from_a_projects_file_and_when_it_is_entered_again(serve, work):
+    async def approve(name, input, context):
+        return sdk.PermissionResultAllow()
+
+    async def plan_again(data, id, context):
+        await client.set_permission_mode("plan")
+        return {}
+
+    write(work, {".claude/settings.json": '{"permissions": {"defaultMode": "plan"}}'})
+    a, b, c = (Call("Write", file_path=name, content="") for name in "abc")
+    serve([a, Call("ExitPlanMode", plan="Write."), b, c, "Done."])
+    hooks = {"PostToolUse": [sdk.HookMatcher("Write", [plan_again])]}
+    async with sdk.ClaudeSDKClient(
+        sdk.ClaudeAgentOptions(allowed_tools=["Write"], can_use_tool=approve, hooks=hooks)
+    ) as client:
+        await client.query("Go")
+        await collect(client.receive_response())
+    assert [path.name for path in work.glob("?")] == ["b"]
+    with pytest.raises(sdk.CLIConnectionError, match=r"Expected `array`.*deny"):
+        await ask(settings='{"permissions": {"deny": "Bash"}}')

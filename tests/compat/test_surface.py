@@ -24,6 +24,7 @@ def test_each_of_its_options_is_classed_once_and_is_in_the_docs():
     names = sorted(name for name, _ in fields(theirs.ClaudeAgentOptions))
     assert sorted([*SUPPORTED, *WITHOUT_EFFECT, *REFUSED]) == names
     assert [name for name in names if f"`{name}`" not in DOCS] == [] and f"version {theirs.__version__}." in DOCS
+    assert ours.__version__ == theirs.__version__
 
 
 def test_the_classes_have_its_fields_and_the_client_its_methods():

@@ -32,3 +32,5 @@ __all__ = [
     "tool",
 ]
 __all__ += types.__all__
+#: The version of the package that this follows.
+__version__ = "0.2.205"

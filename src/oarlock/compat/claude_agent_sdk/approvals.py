@@ -2,11 +2,11 @@
 
 import os
 import re
-from fnmatch import fnmatchcase
 
 from oarlock import HookInput
 from oarlock.compat.claude_agent_sdk.errors import UnsupportedError
 from oarlock.compat.claude_agent_sdk.options import PermissionRuleValue, PermissionUpdate
+from oarlock.compat.claude_agent_sdk.rules import is_named
 from oarlock.compat.claude_agent_sdk.settings import Settings, checked_mode
 from oarlock.permissions.rules import within
 
@@ -15,16 +15,6 @@ EDITS = ("Write", "Edit", "NotebookEdit")
 _WORDS = r"((?: +(?:-[a-zA-Z0-9]+|[\w.][\w./-]*|/[\w./-]*))*)"
 _LOOKING = re.compile(rf"(?:ls|pwd|echo|cat|head|tail|wc|git status){_WORDS}")
 _MAKING = re.compile(rf"(?:mkdir|touch){_WORDS}")
-
-
-def is_named(rules: list[str], tool: str, subject: str) -> bool:
-    """By a rule for the whole tool or its server, or for exactly this subject."""
-    return any(
-        fnmatchcase(tool, rule)
-        or rule == f"{tool}({subject})"
-        or (rule[:5] == "mcp__" and tool.startswith(f"{rule}__"))
-        for rule in rules
-    )
 
 
 def _inside(settings: Settings, path: str) -> bool:

@@ -1,9 +1,11 @@
 """One session, whose prompts run one after the other and whose messages wait in a queue for whoever reads them."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -114,6 +116,11 @@ class Conversation:
         self._guards.begin_turn()
         self._configure()
         command, _, rest = ("", "", "") if self.settings.given.verbatim_prompts else text.strip().partition(" ")
+        if (
+            re.fullmatch(r"/[\w-]+", command)
+            and Path(self.settings.cwd, ".claude/commands", f"{command[1:]}.md").exists()
+        ):
+            raise UnsupportedError(f"the custom command {command}", "Send its text, or make it a skill.")
         if command == "/clear":
             before = session_uuid(self.session.id)
             await self.session.clear()

@@ -14,11 +14,13 @@ from oarlock.compat.claude_agent_sdk.options import (
     PermissionUpdate,
     ToolPermissionContext,
 )
+from oarlock.compat.claude_agent_sdk.rules import is_named
 from oarlock.compat.claude_agent_sdk.settings import Settings
 from oarlock.compat.claude_agent_sdk.shapes import input_of, response_of
 
 #: `can_use_tool` may wait for a person, and each of the program's hooks has a time-out of its own.
 FOR_EVER = 1e9
+_LOOKING = ("Read", "Glob", "Grep", "WebFetch", "WebSearch", "TodoWrite", "Agent", "Skill", "AskUserQuestion")
 _FOR_THE_USER = ("AskUserQuestion", "ExitPlanMode")
 
 
@@ -39,7 +41,8 @@ class Guards:
         self.halted_by = ""
         self._before: dict[str, Said] = {}
         self._after: dict[str, Said] = {}
-        self._began_in_plan = self._settings.mode == "plan"
+        #: Whether the runtime itself is in plan mode.
+        self._planning = self._settings.mode == "plan"
 
     def native(self) -> Json:
         functions: Json = {
@@ -75,13 +78,13 @@ class Guards:
         server = tool.split("__")[1] if tool.startswith("mcp__") else None
         skills = settings.given.skills
         if (
-            approvals.is_named(settings.rules["deny"], tool, subject)
+            is_named(settings.rules["deny"], tool, subject)
             or (tool == "Skill" and isinstance(skills, list) and subject not in skills)
             or (server and settings.given.strict_mcp_config and server not in settings.servers)
-            or (settings.mode == "plan" and not self._began_in_plan and tool in (*approvals.EDITS, "Bash"))
+            or (settings.mode == "plan" and not self._planning and tool not in _LOOKING)
         ):
             return self._denied(call, f"{tool} may not be used for that in this session.")
-        if said.decision == "ask" or tool in _FOR_THE_USER or approvals.is_named(settings.rules["ask"], tool, subject):
+        if said.decision == "ask" or tool in _FOR_THE_USER or is_named(settings.rules["ask"], tool, subject):
             return Ask(said.reason)
         if said.decision == "allow":
             return Allow()
@@ -133,6 +136,7 @@ class Guards:
             approvals.apply(self._settings, update)
         if call.tool == "ExitPlanMode" and self._settings.mode == "plan":
             self._settings.mode = "default"
+        self._planning &= call.tool != "ExitPlanMode"
         if call.tool != "AskUserQuestion":
             return Allow(answer.updated_input)
         self.answers |= (answer.updated_input or {}).get("answers") or {}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
@@ -97,15 +98,15 @@ def _matches(matcher: HookMatcher, name: str) -> bool:
 
 
 async def _one(matcher: HookMatcher, hook: HookCallback, data: Json, id: str) -> Json:
-    from copy import deepcopy
-
+    limit = asyncio.timeout(matcher.timeout or 60)
     try:
-        async with asyncio.timeout(matcher.timeout or 60):
+        async with limit:
             output = await hook(deepcopy(data), id, {"signal": None})
         Said().add(output)
         return output
     except Exception as error:
         event = data["hook_event_name"]
         logger.warning("A %s hook failed: %r", event, error)
-        blocks = matcher.on_failure == "block" and not event.endswith("Stop")
+        late = limit.expired() and event in ("PreToolUse", "UserPromptSubmit")
+        blocks = late or (matcher.on_failure == "block" and not event.endswith("Stop"))
         return {"decision": "block", "reason": f"A {event} hook failed."} if blocks else {}

@@ -1,17 +1,21 @@
 """The package's options as the runtime's. What cannot be honoured raises, and names itself."""
 
 import json
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
+
+import msgspec
 
 from oarlock import base_tools
+from oarlock.compat.claude_agent_sdk import rules
 from oarlock.compat.claude_agent_sdk.errors import CLIConnectionError, UnsupportedError
 from oarlock.compat.claude_agent_sdk.messages import Json
 from oarlock.compat.claude_agent_sdk.options import REFUSED, AgentDefinition, ClaudeAgentOptions, SettingSource
 from oarlock.compat.claude_agent_sdk.tools import SdkServer, ServerTool
-from oarlock.runtime.rulebook import renamed
 
 _TIERS = {"sonnet": "default", "opus": "reasoning", "haiku": "fast", "inherit": None}
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
@@ -20,6 +24,24 @@ _FLAGS = ("replay-user-messages", "debug-to-stderr", "debug", "verbose")
 _ASKING = ("AskUserQuestion", "ExitPlanMode")
 #: Each loosens the sandbox or tunes its reports, so without it commands are confined no less.
 _SANDBOX_EXTRAS = {"failIfUnavailable", "allowUnsandboxedCommands", "ignoreViolations", "enableWeakerNestedSandbox"}
+
+
+logger = logging.getLogger("oarlock")
+
+
+class _Lists(msgspec.Struct):
+    allow: list[str] = []
+    ask: list[str] = []
+    deny: list[str] = []
+    defaultMode: str | None = None
+    additionalDirectories: list[str] = []
+
+
+def _lists(file: Json, source: str) -> _Lists:
+    try:
+        return msgspec.convert(file.get("permissions") or {}, _Lists)
+    except msgspec.ValidationError as error:
+        raise CLIConnectionError(f"Cannot use the permissions in {source}: {error}.") from None
 
 
 class Settings:
@@ -37,16 +59,21 @@ class Settings:
         self.sources = get_args(SettingSource) if options.setting_sources is None else options.setting_sources
         _refuse(set(self.sources) - set(get_args(SettingSource)), "setting_sources")
         own = self._own_settings()
-        lists = [own.get("permissions", {}), *(file.get("permissions", {}) for file in self._files())]
+        lists = [_lists(own, "settings"), *self._files()]
         self.env = {**own.get("env", {}), **options.env}
         _refuse((name for name in _CLOUDS if self.env.get(name, os.environ.get(name)) not in (None, "", "0")), "env")
         self.model = options.model or own.get("model") or self.env.get("ANTHROPIC_MODEL", os.getenv("ANTHROPIC_MODEL"))
-        self.mode = checked_mode(options.permission_mode or lists[0].get("defaultMode") or "default")
-        added = [*options.add_dirs, *lists[0].get("additionalDirectories", ())]
+        self.mode = checked_mode(
+            options.permission_mode or next(filter(None, (f.defaultMode for f in lists)), "default")
+        )
+        added = [*options.add_dirs, *lists[0].additionalDirectories]
         self.folders = [os.path.realpath(Path(self.cwd, os.path.expanduser(folder))) for folder in added]
+        first = {"allow": options.allowed_tools, "ask": [], "deny": options.disallowed_tools}
         self.rules = {
-            effect: [renamed(rule) for rule in (*first, *(rule for each in lists for rule in each.get(effect, ())))]
-            for effect, first in (("allow", options.allowed_tools), ("ask", ()), ("deny", options.disallowed_tools))
+            effect: [
+                rule for each in (given, *(getattr(f, effect) for f in lists)) for rule in rules.read(each, effect)
+            ]
+            for effect, given in first.items()
         }
         self.sandbox = {**own.get("sandbox", {}), **{k: v for k, v in (options.sandbox or {}).items() if v is not None}}
         self.servers = self._servers()
@@ -55,25 +82,36 @@ class Settings:
         text = (self.given.settings or "{}").strip()
         own = _read(text, "settings") if text.startswith("{") else _read(Path(self.cwd, text), "settings")
         _refuse(own.keys() - {"$schema", "permissions", "env", "model", "sandbox"}, "settings")
-        known = {"allow", "ask", "deny", "defaultMode", "additionalDirectories"}
-        _refuse(own.get("permissions", {}).keys() - known, "the permissions of settings")
+        if not all(isinstance(own.get(key, {}), dict) for key in ("permissions", "env", "sandbox")):
+            raise CLIConnectionError("settings: `permissions`, `env` and `sandbox` must be objects.")
+        _refuse(own.get("permissions", {}).keys() - set(_Lists.__struct_fields__), "the permissions of settings")
         return own
 
-    def _files(self) -> list[Json]:
-        """The runtime reads the project's own, and takes their allow lists only once it is trusted."""
+    def _files(self) -> Iterator["_Lists"]:
+        """Nearest first. Of a project's own, only what restricts: the runtime takes the rest once it is trusted."""
         user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude", "settings.json").expanduser()
-        files = [_read(user, "setting_sources")] if "user" in self.sources and user.exists() else []
-        if "local" in self.sources and "project" not in self.sources:
-            local = Path(self.cwd, ".claude/settings.local.json")
-            lists = _read(local, "setting_sources").get("permissions", {}) if local.exists() else {}
-            files.append({"permissions": {**lists, "allow": []}})
-        return files
+        project = Path(self.cwd, ".claude")
+        for source, path in (
+            ("local", project / "settings.local.json"),
+            ("project", project / "settings.json"),
+            ("user", user),
+        ):
+            if source not in self.sources or not path.exists():
+                continue
+            lists = _lists(file := _read(path, "setting_sources"), str(path))
+            if file.get("hooks"):
+                logger.warning("The hooks in %s are not run. Pass them as `hooks`.", path)
+            mode = lists.defaultMode if lists.defaultMode in ("plan", "dontAsk") else None
+            if source == "user":
+                yield msgspec.structs.replace(lists, defaultMode=None) if lists.defaultMode == "auto" else lists
+            else:
+                yield _Lists(defaultMode=mode) if "project" in self.sources else _Lists([], lists.ask, lists.deny, mode)
 
     def _servers(self) -> Json:
-        if isinstance(given := self.given.mcp_servers, dict):
-            return dict(given)
-        source = given if str(given).lstrip().startswith("{") else Path(self.cwd, given)
-        return dict(_read(source, "mcp_servers").get("mcpServers", {}))
+        if not isinstance(given := self.given.mcp_servers, dict):
+            source = given if str(given).lstrip().startswith("{") else Path(self.cwd, given)
+            given = _read(source, "mcp_servers").get("mcpServers", {})
+        return {rules.server_name(name): config for name, config in given.items()}
 
     def native(self) -> Json:
         """Every option, with None for a default, as a resumed session must not keep what it had."""
@@ -86,24 +124,11 @@ class Settings:
         ]
         names = [*(item.name for item in base_tools()), *(item.name for item in own)]
 
-        def known(rules: Iterable[str], *, mcp: bool = True) -> list[str]:
-            """The package passes over a rule for a tool that is not there, and the runtime would refuse it."""
-            from fnmatch import fnmatchcase
-
-            def exists(tool: str) -> bool:
-                if tool.startswith("mcp__") and not mcp:
-                    return False
-                server = tool.removeprefix("mcp__").partition("__")[0]
-                return any(fnmatchcase(name, tool) or name.startswith(f"{tool}__") for name in names) or (
-                    tool.startswith("mcp__") and server in others
-                )
-
-            rules = [rule for rule in map(renamed, rules) if exists(rule.partition("(")[0])]
-            return [rule for rule in rules if not rule.startswith(("Agent(", "Skill("))]
-
+        known = partial(rules.known, tools=names, servers=others)
         tools = [*self._builtins(), *own]
         offered = [str(getattr(item, "name", item)) for item in tools]
-        agents = {name: _agent(name, agent, known, offered, self) for name, agent in (given.agents or {}).items()}
+        offered = [name for name in offered if not rules.is_named(self.rules["deny"], name, "")]
+        agents = {name: _agent(name, agent, known, offered) for name, agent in (given.agents or {}).items()}
         return {
             "model": model,
             "fallback_model": _model(given.fallback_model),
@@ -115,7 +140,10 @@ class Settings:
             "tools": tools,
             "allowed_tools": None,
             "disallowed_tools": known(self.rules["deny"]),
-            "permissions": {"allow": known(self.rules["allow"], mcp=False), "ask": known(self.rules["ask"])},
+            "permissions": {
+                "allow": rules.with_patterns(known(self.rules["allow"]), self.cwd),
+                "ask": known(self.rules["ask"]),
+            },
             # The other modes are applied call by call, as they may change in the middle of a turn.
             "permission_mode": "plan" if self.mode == "plan" else "default",
             "mcp_servers": others or None,
@@ -131,7 +159,7 @@ class Settings:
         chosen, usual = self.given.tools, [item.name for item in base_tools()]
         if isinstance(chosen, dict) and chosen.get("preset") != "claude_code":
             raise UnsupportedError(f"the tools {chosen!r}")
-        wanted = usual if chosen is None or isinstance(chosen, dict) else list(map(renamed, chosen))
+        wanted = usual if chosen is None or isinstance(chosen, dict) else rules.read(chosen, "deny")
         _refuse((name for name in wanted if name not in usual and not name.startswith("mcp__")), "tools")
         wanted = [*wanted, "Skill"] if self.given.skills else wanted
         left_out = [*(() if self.given.can_use_tool else _ASKING), *["Skill"] * (self.given.skills == [])]
@@ -213,15 +241,17 @@ def _model(name: str | None) -> str | None:
     return _TIERS.get(name or "inherit", name)
 
 
-def _agent(name: str, agent: AgentDefinition, known: Any, offered: list[str], settings: Settings) -> Json:
+def _agent(name: str, agent: AgentDefinition, known: Callable[[list[str]], list[str]], offered: list[str]) -> Json:
     others = ("skills", "memory", "mcpServers", "initialPrompt", "background", "permissionMode")
     _refuse((field for field in others if getattr(agent, field)), f"the agent {name}")
-    there = [tool for tool in known(agent.tools or ()) if tool in offered or tool.startswith("mcp__")]
+    # As in the package, a pattern after a tool's name does not narrow it here.
+    named = [rules.tool_in(rule) for rule in rules.read(agent.tools or (), "deny")]
+    there = [tool for tool in known(named) if tool in offered or tool.startswith("mcp__")]
     return {
         "description": agent.description,
         "prompt": agent.prompt,
-        "tools": None if agent.tools is None else [tool for tool in there if tool not in settings.rules["deny"]],
-        "disallowed_tools": known(agent.disallowedTools or ()),
+        "tools": None if agent.tools is None or "*" in named else there,
+        "disallowed_tools": known(rules.read(agent.disallowedTools or (), "deny")),
         "model": _model(agent.model),
         "effort": agent.effort,
         "max_turns": agent.maxTurns,

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -55,7 +55,10 @@ def create_sdk_mcp_server(name: str, version: str = "1.0.0", tools: list[SdkMcpT
 def _schema_of(hint: Any) -> Json:
     if isinstance(hint, dict):
         return hint
-    schema = msgspec.json.schema(hint)
+    try:
+        schema: Json = {"type": "string"} if isinstance(hint, str) else msgspec.json.schema(hint)
+    except TypeError:  # Such as a Path. The handler gets what the model wrote.
+        schema = {"type": "string"}
     if reference := schema.pop("$ref", None):
         schema |= schema["$defs"][reference.rpartition("/")[2]]
     notes = [note for note in get_args(hint)[1:] if isinstance(note, str)] if get_origin(hint) is Annotated else []
@@ -70,8 +73,6 @@ def _arguments(given: Any) -> Json:
     if isinstance(given, dict):
         hints, required = given, list(given)
     else:
-        from typing import get_type_hints
-
         hints = get_type_hints(given, vars(sys.modules[given.__module__]), include_extras=True)
         required = [name for name in hints if name in getattr(given, "__required_keys__", hints)]
         hints = {name: get_args(h)[0] if "Required" in str(get_origin(h)) else h for name, h in hints.items()}

@@ -91,9 +91,14 @@ ThinkingConfigEnabled = dict[str, Any]
 ToolsPreset = dict[str, Any]
 UserPromptSubmitHookInput = dict[str, Any]
 UserPromptSubmitHookSpecificOutput = dict[str, Any]
+McpToolAnnotations = dict[str, Any]
 HookEvent = str
+SdkBeta = str
+McpServerConnectionStatus = str
+TERMINAL_TASK_STATUSES = frozenset({"completed", "failed", "stopped", "killed"})
 
 __all__ = [
+    "TERMINAL_TASK_STATUSES",
     "AgentDefinition",
     "AssistantMessage",
     "AsyncHookJSONOutput",
@@ -113,10 +118,12 @@ __all__ = [
     "McpSSEServerConfig",
     "McpSdkServerConfig",
     "McpServerConfig",
+    "McpServerConnectionStatus",
     "McpServerInfo",
     "McpServerStatus",
     "McpStatusResponse",
     "McpStdioServerConfig",
+    "McpToolAnnotations",
     "McpToolInfo",
     "Message",
     "ModelUsage",
@@ -144,6 +151,7 @@ __all__ = [
     "SandboxIgnoreViolations",
     "SandboxNetworkConfig",
     "SandboxSettings",
+    "SdkBeta",
     "SdkPluginConfig",
     "ServerToolResultBlock",
     "ServerToolUseBlock",
