@@ -43,8 +43,9 @@ def cli(*args, **kwargs):
 
 
 def python(source, *args):
-    """The command that runs a script with every warning on."""
-    return [sys.executable, "-X", "dev", "-W", "error", "-c", textwrap.dedent(source), *args]
+    """The command that runs a script with every warning on, but for asyncio's about a step that a busy machine slowed."""
+    untimed = "import logging; logging.getLogger('asyncio').addFilter(lambda said: said.msg[:9] != 'Executing')\n"
+    return [sys.executable, "-X", "dev", "-W", "error", "-c", untimed + textwrap.dedent(source), *args]
 
 
 def started(command, env=None):

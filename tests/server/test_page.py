@@ -54,7 +54,7 @@ async def test_markdown_has_no_html_and_only_plain_links(http):
     assert {name for tag in soup() for name in tag.attrs} == {"href", "title", "target", "rel", "class"}
     assert all(re.match("https?://x", link["href"]) and link["title"] == link["href"] for link in soup("a"))
     assert "<script>x</script>" in soup.text
-    over = await http.post("/api/markdown", data=io.StringIO(json.dumps({"texts": ["x" * 600_000] * 2})))
+    over = await http.post("/api/markdown", data=io.BytesIO(json.dumps({"texts": ["x" * 600_000] * 2}).encode()))
     assert over.status == 400 and "1,000,000" in await over.text()
 
 
