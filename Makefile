@@ -6,7 +6,7 @@ UV := .cache/uv/bin/uv
 # The store's suite, the contract and the crashes. Any other test takes --postgres too.
 ON_POSTGRES := tests/store tests/server/test_contract.py $(addprefix tests/runtime/test_,crashes.py memory.py sessions.py)
 
-.PHONY: setup demo test test-real lint bench lock
+.PHONY: setup demo test components test-real lint bench lock
 
 setup: .venv/.installed
 
@@ -23,10 +23,12 @@ demo: setup
 	$(BIN)/oarlock demo
 
 test: setup
-	$(BIN)/pytest -q -n 2 --ignore tests/real -m "not slow"
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/real -m "not slow"
 
-test-real: setup node_modules/.installed
+components: setup
 	$(BIN)/python -m tests.real.install
+
+test-real: components node_modules/.installed
 	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/real -m slow
 	$(BIN)/pytest -q -n 2 --dist worksteal --postgres $(ON_POSTGRES)
 	$(BIN)/pytest -q -n 2 --dist worksteal --timeout 300 tests/real

@@ -43,7 +43,7 @@ def cli(*args, **kwargs):
 
 
 def python(source, *args):
-    """The command that runs a script with every warning on, but for asyncio's about a step that a busy machine slowed."""
+    """The command that runs a script with every warning on, but for asyncio's about slow steps."""
     untimed = "import logging; logging.getLogger('asyncio').addFilter(lambda said: said.msg[:9] != 'Executing')\n"
     return [sys.executable, "-X", "dev", "-W", "error", "-c", untimed + textwrap.dedent(source), *args]
 

@@ -18,11 +18,15 @@ from tests.runtime.test_subagents import agent as delegate
 from tests.support import cli, collect, of, replay, write
 
 
-def rows(table):
+def executed(statement):
     if store := os.environ.get("OARLOCK_STORE"):
-        return sql(store, f"SELECT * FROM {table} ORDER BY 1, 2")
-    with closing(sqlite3.connect(Path(os.environ["OARLOCK_HOME"], "oarlock.db"))) as db:
-        return db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
+        return sql(store, statement)
+    with closing(sqlite3.connect(Path(os.environ["OARLOCK_HOME"], "oarlock.db"))) as db, db:
+        return db.execute(statement).fetchall()
+
+
+def rows(table):
+    return executed(f"SELECT * FROM {table} ORDER BY 1, 2")
 
 
 def put(name, content):
@@ -74,8 +78,10 @@ async def test_list_get_rename_and_reindex(rt, rich, work):
         await rt.sessions.delete(child.session_id)
 
     before = [rows(table) for table in ("sessions", "runs", "requests")]
-    with closing(sqlite3.connect(Path(os.environ["OARLOCK_HOME"], "oarlock.db"))) as db:
-        db.executescript("DELETE FROM runs; DELETE FROM requests; UPDATE sessions SET title = 'x', run_id = NULL")
+    for statement in filter(
+        str.strip, ["DELETE FROM runs", " DELETE FROM requests", " UPDATE sessions SET title = 'x', run_id = NULL"]
+    ):
+        executed(statement)
     assert await rt.sessions.reindex() == 2
     assert [rows(table) for table in ("sessions", "runs", "requests")] == before
 

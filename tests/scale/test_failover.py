@@ -145,9 +145,8 @@ async def test_an_outage_is_waited_for_within_a_bound_and_the_run_goes_on_after_
         session = await rt.open(model=(model := ScriptedModel([stop_the_database, "Back."])))
         with pytest.raises(StoreError, match=r"has not answered for 0\.5 s"):
             await session.prompt("Go")
-        # Long enough for the release of the lease to have given up, if it did.
         with pytest.raises(StoreError, match="has not answered"):
-            await rt.info()
+            await session.messages()  # It stands behind the release of the lease, which has run out of time too.
         monkeypatch.setattr("oarlock.store.postgres.pool.OUTAGE_SECONDS", 30)
         await asyncio.to_thread(own_postgres.start)
         await until(lambda: sql(os.environ["OARLOCK_STORE"], "SELECT owner FROM sessions") == [(None,)])

@@ -54,7 +54,9 @@ class Worker:
 
     async def _take(self, root_id: str, state: object) -> Host | None:
         try:
-            return await take_up(self._services, root_id, {})
+            # Another may have taken it as far as a request meanwhile.
+            if await lookups.orphans(self._services.store, root_id):
+                return await take_up(self._services, root_id, {})
         except (SessionBusyError, NotFoundError, UnavailableError):
             pass
         except OarlockError as error:
@@ -108,5 +110,5 @@ class Worker:
         while self._full:
             await asyncio.sleep(0.05)
             await self._take_strays()
-        if await lookups.orphans(self._services.store, root_id) and (host := await self._take(root_id, None)):
+        if host := await self._take(root_id, None):
             await host.done()

@@ -73,8 +73,7 @@ class Database:
     def _submit(self, job: Job, key: object) -> None:
         with self._lock:
             line = self._lines.setdefault(key, deque())
-            # A lease that was not released would look live for as long as this process does.
-            line.append((job, time.monotonic() + OUTAGE_SECONDS if job.future else inf))
+            line.append((job, time.monotonic() + OUTAGE_SECONDS))
             if len(line) == 1:
                 _open.add(self)
                 self._threads.submit(self._serve, key, line)
@@ -96,7 +95,11 @@ class Database:
     def _serve(self, key: object, line: deque[tuple[Job, float]]) -> None:
         while True:
             job, deadline = line[0]
-            deliver([job], [self._outcome(job, deadline)])
+            deliver([job], [outcome := self._outcome(job, deadline)])
+            if job.future is None and outcome[1] and self._pool and time.monotonic() > deadline:
+                # A lease that was not released would look live for as long as this process does. Here it would
+                # keep others from their own time-out, so it waits aside until the database answers again.
+                self.presence.owed.append(job.work)
             with self._lock:
                 line.popleft()
                 if not line:

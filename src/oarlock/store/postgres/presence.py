@@ -8,6 +8,8 @@ import logging
 import os
 import threading
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 import psycopg
@@ -44,6 +46,8 @@ class Presence:
         self.channel = f"oarlock_{hashlib.sha256(address.schema.encode()).hexdigest()[:16]}"
         self._works_on: str | None = None
         self._due = 0.0
+        #: Writes that must be made once the database is back. Each is harmless if it is made twice.
+        self.owed: deque[Callable[[Connection], object]] = deque()
         self.raw: Raw | None = None
         self._thread: threading.Thread | None = None
         self._leaving = threading.Event()
@@ -117,6 +121,10 @@ class Presence:
                 self._beat(db)
                 # A notification is only a hint, and those of an outage are lost.
                 self._listener.poll(db)
+            while self.owed:
+                with db.raw.transaction():
+                    self.owed[0](db)
+                self.owed.popleft()
             for note in db.raw.notifies(timeout=0.05):
                 with suppress(ValueError):  # Anyone can notify.
                     process, seq, changed, root_id = note.payload.split(" ")
