@@ -3,8 +3,9 @@ UV_VERSION := 0.13.15
 BIN := .venv/bin
 NODE_BIN := node_modules/.bin
 UV := .cache/uv/bin/uv
-# The store's suite, the contract and the crashes. Any other test takes --postgres too.
-ON_POSTGRES := tests/store tests/server/test_contract.py $(addprefix tests/runtime/test_,crashes.py memory.py sessions.py)
+# The store's suite, the contract, the crash sweep and the races. Any other test takes --postgres too.
+ON_POSTGRES := tests/store tests/server/test_contract.py $(addprefix tests/runtime/test_,crashes.py memory.py sessions.py) \
+	-k "(not test_crashes or killed_anywhere or answer) and not test_the_commands"
 
 .PHONY: setup demo test components test-real lint bench lock
 

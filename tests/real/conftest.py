@@ -19,6 +19,8 @@ def llama(tmp_path_factory):
     command += [
         "-c",
         "4096",
+        "--threads",  # Another test has the other core, and a second thread would only spin.
+        "1",
         "-np",
         "1",
         "--jinja",

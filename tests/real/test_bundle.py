@@ -21,7 +21,9 @@ def test_the_example_runs_from_a_bundle_in_a_new_environment(serve, work):
     write(work, {".gitignore": "lib/\n*.txt\n"})
     assert cli("bundle").returncode == 0
     subprocess.run([sys.executable, "-m", "venv", "fresh"], check=True)
-    subprocess.run(["fresh/bin/pip", "install", "--quiet", "--no-compile", "./lib/agents"], env=FOR_PIP, check=True)
+    subprocess.run(
+        ["fresh/bin/pip", "install", "--no-compile", "--quiet", "--no-compile", "./lib/agents"], env=FOR_PIP, check=True
+    )
     serve([Call("clock"), last])
     done = finished(["fresh/bin/python", "lib/agents/example.py"])
     assert done.stdout.startswith("timekeeper@1 called clock, and said: 20") and (work / "agents.db").exists(), (
