@@ -9,7 +9,7 @@ import msgspec
 
 from oarlock.protocol.errors import ConfigError, ConflictError, StoreError
 from oarlock.store import memory
-from oarlock.store.database import Connection
+from oarlock.store.database import Connection, storable
 from oarlock.store.log import Store
 
 #: Each table's key, and how many rows are read at a time. `memory_words` is made again.
@@ -117,7 +117,5 @@ def _copy_table(theirs: Ask, db: Connection, table: str, progress: Progress) -> 
 def _digest(ask: Ask, db: Connection, table: str) -> bytes:
     digest = hashlib.sha256()
     for rows in _pages(ask, db, table):
-        # PostgreSQL's text has no NUL.
-        plain = [[value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in row] for row in rows]
-        digest.update(msgspec.msgpack.encode(plain))
+        digest.update(msgspec.msgpack.encode([storable(row) for row in rows]))
     return digest.digest()

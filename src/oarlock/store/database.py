@@ -9,6 +9,11 @@ T = TypeVar("T")
 Dialect = Literal["sqlite", "postgres"]
 
 
+def storable(values: Sequence[Any]) -> list[Any]:
+    """PostgreSQL's text cannot hold a NUL. The log itself is bytes, and keeps them."""
+    return [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in values]
+
+
 class Rows(Protocol):
     @property
     def rowcount(self) -> int: ...

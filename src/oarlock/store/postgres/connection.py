@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 
-from oarlock.store.database import Dialect, Rows
+from oarlock.store.database import Dialect, Rows, storable
 
 if TYPE_CHECKING:
     from oarlock.store.postgres.presence import Presence
@@ -24,11 +24,6 @@ def _translated(sql: str) -> bytes:
     return sql.replace("%", "%%").replace("?", "%s").encode()
 
 
-def _storable(values: Sequence[Any]) -> list[Any]:
-    """PostgreSQL's text cannot hold a NUL. The log itself is bytes, and keeps them."""
-    return [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in values]
-
-
 class Connection:
     dialect: Dialect = "postgres"
     for_update = " FOR UPDATE"
@@ -40,10 +35,10 @@ class Connection:
         self._alive: dict[str, bool] = {}
 
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> Rows:
-        return self.raw.execute(_translated(sql), _storable(values), binary=True)
+        return self.raw.execute(_translated(sql), storable(values), binary=True)
 
     def executemany(self, sql: str, values: Iterable[Sequence[Any]], /) -> None:
-        self.raw.cursor().executemany(_translated(sql), map(_storable, values))
+        self.raw.cursor().executemany(_translated(sql), map(storable, values))
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         digest = hashlib.sha256(f"oarlock {self._presence.address.schema} {name}".encode()).digest()
