@@ -5,12 +5,13 @@ import json
 import os
 from pathlib import Path
 
+import pydantic
 import pytest
 
 import oarlock
-from oarlock import Usage, create_agent, query, tool
+from oarlock import Attachment, ToolReply, Usage, create_agent, query, tool
 from oarlock.testing import Call, Fail, Raw, Turn
-from tests.runtime.test_session import add
+from tests.runtime.test_session import PNG, add
 from tests.support import collect, of
 
 CHAT = "openai-chat:m"
@@ -41,6 +42,10 @@ def claude(*blocks, stop="end_turn"):
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
     events += [{"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": n}} for n in (4, 9)]
     return Raw([sse(*events, {"type": "novelty"}, {"type": "message_stop"})])
+
+
+def response(*items, before=(), status="completed", **fields):
+    return Raw([sse(*before, {"type": f"response.{status}", "response": {"output": items, **fields}})])
 
 
 def fragment(arguments, name=None, **fields):
@@ -116,11 +121,13 @@ async def test_openrouter_details_cost_comments_and_cache_markers(serve):
     deltas = [{"reasoning": text, "reasoning_details": [detail | {"text": text}]} for text in ("Let me ", "add.")]
     signed = {"reasoning_details": [detail | {"signature": "sig"}]}
     usage = {"usage": {"prompt_tokens": 1, "completion_tokens": 1, "cost": 0.25}}
+    usage["usage"]["cost_details"] = {"upstream_inference_cost": 0.25}
     turn = chat(*deltas, signed, fragment(A, "add", id="x"), after=[usage])
-    server = serve([Raw([b": OPENROUTER PROCESSING\n\n", *turn.chunks]), chat({"content": "2"}, after=[usage])])
+    own_key = {"usage": usage["usage"] | {"is_byok": True, "cost_details": {"upstream_inference_cost": 2}}}
+    server = serve([Raw([b": OPENROUTER PROCESSING\n\n", *turn.chunks]), chat({"content": "2"}, after=[own_key])])
     events = await run("openrouter:anthropic/claude-sonnet-5.5")
     assert "".join(event.text for event in of("thinking_delta", events)) == "Let me add."
-    assert events[-1].cost_usd == 0.5
+    assert events[-1].cost_usd == 2.5
     system, user, reply, result = server.requests[1].body["messages"]
     assert reply["reasoning_details"] == [detail | {"text": "Let me add.", "signature": "sig"}]
     assert all("cache_control" in entry["content"][-1] for entry in (system, user, result))
@@ -200,6 +207,10 @@ async def test_ollama_truncating_the_prompt_is_noticed(serve, monkeypatch):
         ),
         (Raw([b"<title>502 Bad Gateway</title>" + b"x" * 10**6], 502), "model", "502: 502 Bad Gateway.", 2),
         (Raw([b"the request exceeds the available context size"], 500), "context_full", "context size", 1),
+        (Fail(400, "The decoder prompt is longer than the maximum model length of 9."), "context_full", "9", 1),
+        (Raw([b'{"error": {"message": "Spent", "code": "project_spend_limit_exceeded"}}'], 429), "model", "Spent", 1),
+        (Raw([b'[{"error": {"code": 400, "message": "No", "status": "INVALID_ARGUMENT"}}]'], 400), "model", ": No.", 1),
+        (Fail(400, "Function tools are not supported here. Use /v1/responses."), "model", "as openai:ID", 1),
         (Fail(500, "no", headers={"x-should-retry": "false"}), "model", "no", 1),
         (Fail(400, "again", headers={"x-should-retry": "true", "retry-after-ms": "1"}), "model", "again", 2),
         (Fail(401, "scripted-key is wrong\x1b[2J"), "auth", "[hidden] is wrong [2J. Check OPENAI_API_KEY", 1),
@@ -225,3 +236,116 @@ async def test_effort_takes_each_models_own_form(serve):
 async def test_a_prompt_of_megabytes_is_sent(serve, wire_model):
     serve([lambda request: str(len(request.messages[0].text))])
     assert (await oarlock.create_agent(model=wire_model, store="memory").prompt("x" * 3_000_000)).text == "3000000"
+
+
+@pytest.mark.parametrize(
+    ("model", "sent"),
+    [("claude-sonnet-5-5", "between_tools"), ("claude-haiku-5-5", "disabled"), ("claude-haiku-4-5", "disabled")],
+)
+async def test_thinking_is_turned_off_in_each_models_own_way(model, sent, serve):
+    server = serve(["Hi"])
+    assert (await run(model, thinking_tokens=0, effort="low", max_tokens=100))[-1].text == "Hi"
+    assert server.requests[0].body["thinking"] == {"type": sent}
+
+
+async def test_a_model_that_always_thinks_says_so(serve):
+    server = serve([])
+    assert "always thinks" in (await run("claude-opus-5-5", thinking_tokens=0))[-1].error.message
+    assert server.refused == []
+
+
+async def test_a_failed_tool_may_show_an_image(serve, wire_model):
+    server = serve([Call("click"), "Done."])
+    click = tool(name="click")(lambda: ToolReply("Missed.", (Attachment("a.png", "image/png", PNG),), is_error=True))
+    events = await run(wire_model, tools=[click])
+    assert (events[-1].text, of("step_retried", events), server.refused) == ("Done.", [], [])
+    assert server.requests[1].messages[2].content[0].is_error and "image/png" in str(server.requests[1].messages)
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-5", "openrouter:anthropic/claude-x", "gpt-5", "openai-chat:gpt-5"])
+async def test_valid_tool_schemas_that_providers_refuse_are_reworded(model, serve):
+    @tool
+    def crop(size: tuple[int, int]):
+        return "cropped"
+
+    properties = {
+        "$filter": {"type": "string"},
+        "pair": {"type": "array", "items": [{"type": "string"}, {"type": "array"}]},
+        "top": {"type": "number", "exclusiveMinimum": True, "minimum": 0},
+    }
+    schema = {"$schema": "http://json-schema.org/draft-04/schema#", "properties": properties, "required": ["$filter"]}
+    find = tool(name="find", schema=schema)(lambda **given: given["$filter"])
+    ping = tool(name="ping", schema={"type": "object", "not": {"required": ["x"]}})(lambda: "pong")
+    given = json.dumps(find.spec.input_schema)
+    server = serve([Call.raw("find", '{"$filter": "a"}'), "Done."])
+    events = await run(model, tools=[crop, find, ping])
+    assert (server.refused, of("tool_result", events)[0].text) == ([], "a")
+    sent = json.dumps(server.requests[0].body["tools"])
+    assert "$filter" in sent and '"exclusiveMinimum": 0' in sent and json.dumps(find.spec.input_schema) == given
+
+
+async def test_a_described_nested_model_is_still_enforced(serve, wire_model):
+    inner = pydantic.create_model("Inner", a=int)
+    outer = pydantic.create_model("Outer", inner=(inner, pydantic.Field(description="A part.")))
+    server = serve(['{"inner": {"a": 1}}'])
+    assert (await run(wire_model, tools=[], output_type=outer))[-1].status == "success"
+    assert server.refused == [] and "json_schema" in str(server.requests[0].body)
+
+
+async def test_a_schema_too_large_to_enforce_is_only_asked_for(serve):
+    server = serve([Fail(400, "The compiled grammar is too large."), '{"a": 1}'])
+    assert (await run("claude-x", output_type=pydantic.create_model("Out", a=int)))[-1].status == "success"
+    assert "output_config" not in server.requests[1].body
+
+
+async def test_a_file_that_ollama_cannot_take_is_left_out(serve):
+    server = serve([Call("look"), Fail(400, "invalid message format"), "Done."])
+    look = tool(name="look")(lambda: ToolReply("Here.", (Attachment("a.png", "image/png", PNG),)))
+    assert (await run(tools=[look]))[-1].text == "Done."
+    assert "image/png" not in str(server.requests[2].body)
+
+
+async def test_the_signature_on_a_call_is_sent_back_with_it(serve):
+    signed = {"google": {"thought_signature": "sig"}}
+    server = serve([chat(fragment(A, "add", id="x", extra_content=signed), fragment(B, "add", id="y")), "Done."])
+    await run()
+    assert [call.get("extra_content") for call in server.requests[1].body["messages"][2]["tool_calls"]] == [
+        signed,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(("code", "attempts"), [("server_overloaded", 2), (None, 2), ("invalid_prompt", 1)])
+async def test_a_failed_response_is_retried_unless_the_request_is_at_fault(code, attempts, serve):
+    error = {"code": code, "message": "No"}
+    for turn in (response(status="failed", error=error), Raw([sse({"type": "error", **error})])):
+        server = serve([turn, turn])
+        assert ((await run("openai:m"))[-1].status, len(server.requests)) == ("error", attempts)
+
+
+async def test_an_incomplete_response_is_cut_short_whatever_its_reason(serve):
+    call = {"type": "function_call", "call_id": "x", "name": "add", "arguments": A}
+    parts = [
+        {"type": f"response.reasoning_summary_{kind}", "summary_index": index, "delta": "Hm."}
+        for index in range(2)
+        for kind in ("part.added", "text.delta")
+    ]
+    serve([response(call, before=parts, status="incomplete", incomplete_details={"reason": "max_messages"}), "Done."])
+    events = await run("openai:m")
+    assert (of("assistant", events)[0].stop_reason, of("tool_started", events)) == ("max_tokens", [])
+    assert "".join(event.text for event in of("thinking_delta", events)) == "Hm.\n\nHm."
+
+
+async def test_only_searches_carry_a_fee(serve):
+    calls = [{"type": "web_search_call", "action": {"type": kind}} for kind in ("search", "open_page", "find_in_page")]
+    serve([Call("WebSearch", query="q"), response(*calls, usage={"input_tokens": 1}), "Done."])
+    (spent,) = of("spent", await run("gpt-5", tools=None, allowed_tools=["WebSearch"]))
+    assert spent.cost_usd == pytest.approx(0.01, abs=1e-4)
+
+
+async def test_an_account_that_may_not_see_reasoning_summaries_is_told_the_way_out(serve):
+    Path(os.environ["OARLOCK_HOME"], "config.toml").write_text('models."openai:gpt-5.5".thinking = "none"')
+    server = serve([Fail(400, "Your organization must be verified to generate reasoning summaries."), "Hi"])
+    assert 'thinking = "none"' in (await run("gpt-5"))[-1].error.message
+    await run("gpt-5.5", effort="low")
+    assert server.requests[1].body["reasoning"] == {"effort": "low"}

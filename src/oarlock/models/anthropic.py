@@ -10,6 +10,7 @@ from oarlock.models import sse
 from oarlock.models.calls import parse_call, wire_name
 from oarlock.models.contract import ModelRequest, Reply, Source
 from oarlock.models.providers import anthropic_facts
+from oarlock.models.schemas import declared
 from oarlock.models.wire import Blobs, Json, Reader, ReportedError, Wire, in_base64, labelled, result_text, with_markers
 from oarlock.protocol.codec import encode, well_formed
 from oarlock.protocol.content import Block, Message, OpaqueBlock, StopReason, TextBlock, ThinkingBlock, Usage
@@ -120,35 +121,33 @@ class AnthropicWire(Wire):
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.endpoint.key} if self.endpoint.key else {})
 
     def settings(self, request: ModelRequest) -> Json:
-        limit, thinking = anthropic_facts(self.endpoint.id, self.endpoint.config)
+        id = self.endpoint.id
+        limit, style, off = anthropic_facts(id, self.endpoint.config)
         limit = request.max_tokens or limit
-        body: Json = {"model": self.endpoint.id, "max_tokens": limit, "stream": True}
-        if thinking == "adaptive":
+        body: Json = {"model": id, "max_tokens": limit, "stream": True}
+        if request.thinking_tokens == 0:
+            if off is None:
+                raise ConfigError(f"{id} always thinks, so thinking_tokens cannot be 0. Use a low `effort`.")
+            body["thinking"] = {"type": off}
+        elif style == "adaptive":  # It takes no budget, and thinks as much as it needs.
             body["thinking"] = {"type": "adaptive", "display": "summarized"}
-        if request.effort and thinking == "budget":
-            if (budget := min(_BUDGETS[request.effort], limit * 3 // 4)) < _SMALLEST_BUDGET:
-                raise ConfigError(f"With `effort`, {self.endpoint.id} needs a max_tokens of 1366 or more.")
-            body["thinking"] = {"type": "enabled", "budget_tokens": budget}
-        elif request.effort:
-            body["output_config"] = {"effort": request.effort}
-        if (asked := request.thinking_tokens) == 0:
-            body["thinking"] = {"type": "disabled"}
-        elif asked and thinking != "adaptive":  # The others take no budget, and think as much as they need.
+        elif asked := request.thinking_tokens:
             if not _SMALLEST_BUDGET <= asked < limit:
                 raise ConfigError(
                     f"thinking_tokens must be 0, or from {_SMALLEST_BUDGET} to below max_tokens, {limit}."
                 )
             body["thinking"] = {"type": "enabled", "budget_tokens": asked}
-        if request.tools:
-            body["tools"] = [
-                {"name": wire_name(tool.name), "description": tool.description, "input_schema": tool.input_schema}
-                for tool in request.tools
-            ]
+        elif request.effort and style == "budget":
+            if (budget := min(_BUDGETS[request.effort], limit * 3 // 4)) < _SMALLEST_BUDGET:
+                raise ConfigError(f"With `effort`, {id} needs a max_tokens of 1366 or more.")
+            body["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        if request.effort and style != "budget":
+            body["output_config"] = {"effort": request.effort}
+        tools = [declared(tool, id, "input_schema") for tool in request.tools]
         if request.web_search:
-            body["tools"] = [
-                *body.get("tools", ()),
-                {"type": "web_search_20250305", "name": "web_search", "max_uses": 3},
-            ]
+            tools.append({"type": "web_search_20250305", "name": "web_search", "max_uses": 3})
+        if tools:
+            body["tools"] = tools
         if schema := self.output_schema(request):
             body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema["schema"]}
         if request.system.strip():
@@ -181,11 +180,12 @@ def _part(block: Block, blobs: Blobs) -> Json | None:
         case "tool_call":
             return {"type": "tool_use", "id": wire_name(block.id), "name": wire_name(block.name), "input": block.input}
         case "tool_result":
-            text = result_text(block.text)
-            files = [_part(file, blobs) for file in block.files]
-            content = [{"type": "text", "text": text}, *files] if files else text
-            part = {"type": "tool_result", "tool_use_id": wire_name(block.call_id), "content": content}
-            return {**part, "is_error": True} if block.is_error else part
+            part: Json = {"type": "tool_result", "tool_use_id": wire_name(block.call_id)}
+            if block.files:  # A result that is flagged as an error may hold only text.
+                text = {"type": "text", "text": result_text(block.text, block.is_error)}
+                return part | {"content": [text, *(_part(file, blobs) for file in block.files)]}
+            part["content"] = result_text(block.text)
+            return part | {"is_error": True} if block.is_error else part
         case "file":
             if block.media_type == "text/plain":
                 return {"type": "text", "text": labelled(block, blobs)}

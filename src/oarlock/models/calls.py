@@ -12,7 +12,7 @@ from oarlock.protocol.content import ToolCallBlock
 
 MAX_DEPTH = 100
 VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-CUT_SHORT = (
+_CUT_SHORT = (
     "The reply reached the output token limit inside this call, so it was not run. Do the work in smaller calls."
 )
 _TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} levels deep."
@@ -29,7 +29,7 @@ def wire_name(name: str, limit: int = 64) -> str:
 def parse_call(id: str, name: str, arguments: str, *, cut_short: bool = False) -> ToolCallBlock:
     """The call that this argument text makes, or one marked `invalid` with the reason."""
     if cut_short:
-        return ToolCallBlock(id, name, {}, CUT_SHORT)
+        return ToolCallBlock(id, name, {}, _CUT_SHORT)
     try:
         value = _load(arguments) if arguments.strip() else {}
     except RecursionError:

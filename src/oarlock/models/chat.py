@@ -10,9 +10,20 @@ from msgspec import Struct
 from oarlock.models import sse
 from oarlock.models.calls import parse_call, wire_name
 from oarlock.models.contract import ModelRequest, Reply, Source
+from oarlock.models.schemas import declared
 from oarlock.models.wire import Blobs, Json, Reader, ReportedError, Wire, data_url, labelled, result_text, with_markers
 from oarlock.protocol.codec import encode, well_formed
-from oarlock.protocol.content import Block, FileBlock, Message, StopReason, TextBlock, ThinkingBlock, Usage, text_of
+from oarlock.protocol.content import (
+    Block,
+    FileBlock,
+    Message,
+    OpaqueBlock,
+    StopReason,
+    TextBlock,
+    ThinkingBlock,
+    Usage,
+    text_of,
+)
 
 WIRE = "chat"
 _LONGEST_ID = 40
@@ -28,6 +39,8 @@ class _Fragment(Struct):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
+    #: Gemini signs a call here, and refuses a history without the signature.
+    extra_content: Json | None = None
 
 
 class _Delta(Struct):
@@ -61,6 +74,7 @@ class _Call:
     id: str = ""
     name: str = ""
     parts: list[str] = field(default_factory=list)
+    extra: Json | None = None
 
 
 class _Reader(Reader):
@@ -113,6 +127,8 @@ class _Reader(Reader):
             call = self._call_for(fragment, function.name, arguments)
             call.id, call.name = call.id or fragment.id or "", call.name or function.name or ""
             call.parts.append(arguments)
+            if fragment.extra_content:
+                call.extra = {"extra_content": fragment.extra_content}
 
     def _add_detail(self, fragment: Json) -> str:
         detail = self._details.setdefault((fragment.get("type"), fragment.get("index"), fragment.get("id")), {})
@@ -149,11 +165,14 @@ class _Reader(Reader):
             content.append(TextBlock(text))
         for call in self._calls:
             cut_short = self._stop == "max_tokens" and call is self._calls[-1]
+            content += [OpaqueBlock(WIRE, call.extra)] if call.extra else []
             content.append(parse_call(call.id, self.own_name(call.name), "".join(call.parts), cut_short=cut_short))
         used, cache = self._usage, dict(self._usage.get("prompt_tokens_details") or {})
         counts = used.get("prompt_tokens"), used.get("completion_tokens")
         usage = Usage(*(int(n or 0) for n in (*counts, cache.get("cached_tokens"), cache.get("cache_write_tokens"))))
         cost = float(used["cost"]) if isinstance(used.get("cost"), int | float) else None
+        if cost is not None and used.get("is_byok"):  # With the user's own key there, `cost` is only OpenRouter's fee.
+            cost += (used.get("cost_details") or {}).get("upstream_inference_cost") or 0
         stop = self._stop or ("tool_use" if self._calls else "end_turn")
         return Reply(tuple(content), stop, usage, cost, sources=tuple(self._sources))
 
@@ -187,14 +206,11 @@ class ChatWire(Wire):
             body["reasoning"] = {"effort": request.effort}
         elif request.effort:
             body["reasoning_effort"] = request.effort
-        if request.tools:
-            functions = (
-                {"name": wire_name(tool.name), "description": tool.description, "parameters": tool.input_schema}
-                for tool in request.tools
-            )
-            body["tools"] = [{"type": "function", "function": function} for function in functions]
+        tools = [{"type": "function", "function": declared(tool, endpoint.id)} for tool in request.tools]
         if request.web_search:
-            body["tools"] = [*body.get("tools", ()), {"type": "openrouter:web_search"}]
+            tools.append({"type": "openrouter:web_search"})
+        if tools:
+            body["tools"] = tools
         if schema := self.output_schema(request):
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "output", **schema}}
         return body
@@ -238,13 +254,17 @@ class ChatWire(Wire):
 def _add_reply(tail: list[Json], message: Message) -> None:
     text = text_of(message.content)
     entry: Json = {"role": "assistant", "content": text}
+    extra: Json = {}
     for block in message.content:
         if block.type == "thinking" and block.wire == WIRE and block.opaque:
             entry |= {block.opaque["field"]: block.text} if "field" in block.opaque else block.opaque
+        elif block.type == "opaque" and block.wire == WIRE:
+            extra = block.data
         elif block.type == "tool_call":
             function = {"name": wire_name(block.name), "arguments": encode(block.input).decode()}
-            call = {"id": wire_name(block.id, _LONGEST_ID), "type": "function", "function": function}
+            call = {"id": wire_name(block.id, _LONGEST_ID), "type": "function", "function": function, **extra}
             entry.setdefault("tool_calls", []).append(call)
+            extra = {}
     if text.strip() or "tool_calls" in entry:
         if tail and tail[-1]["role"] == "assistant":
             text = tail.pop()["content"] + text

@@ -75,17 +75,19 @@ KEY_VARIABLES = (
 )
 
 #: For Anthropic Messages, which must be told the most to write: the first row whose pattern starts the model's id.
-_FACTS: tuple[tuple[str, int, Thinking], ...] = (
-    (r"claude-3-(haiku|opus|sonnet)", 4096, "none"),
-    (r"claude-3-5", 8192, "none"),
-    (r"claude-opus-4-(0|1|2025)", 32_000, "budget"),
-    (r"claude-(3-7|\w+-4-(0|5|2025))", 64_000, "budget"),
-    (r"claude-", 64_000, "adaptive"),
-    (r"", 8192, "none"),
+_FACTS: tuple[tuple[str, int, Thinking, str | None], ...] = (
+    (r"claude-3-(haiku|opus|sonnet)", 4096, "none", "disabled"),
+    (r"claude-3-5", 8192, "none", "disabled"),
+    (r"claude-opus-4-(0|1|2025)", 32_000, "budget", "disabled"),
+    (r"claude-(3-7|\w+-4-(0|5|2025))", 64_000, "budget", "disabled"),
+    (r"claude-sonnet-5-5", 64_000, "adaptive", "between_tools"),
+    (r"claude-(fable|mythos|opus-5-[56]|sonnet-5-6)", 64_000, "adaptive", None),
+    (r"claude-", 64_000, "adaptive", "disabled"),
+    (r"", 8192, "none", "disabled"),
 )
 
 
-def anthropic_facts(id: str, own: ModelConfig) -> tuple[int, Thinking]:
-    """The output limit to ask for, and how the model takes thinking."""
-    _, max_tokens, thinking = next(row for row in _FACTS if re.match(row[0], id))
-    return own.max_tokens or max_tokens, own.thinking or thinking
+def anthropic_facts(id: str, own: ModelConfig) -> tuple[int, Thinking, str | None]:
+    """The output limit to ask for, how the model takes thinking, and the type that turns it off, if one does."""
+    _, max_tokens, thinking, off = next(row for row in _FACTS if re.match(row[0], id))
+    return own.max_tokens or max_tokens, own.thinking or thinking, off

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -10,20 +10,24 @@ from msgspec import Struct
 from oarlock.models import sse
 from oarlock.models.calls import parse_call, wire_name
 from oarlock.models.contract import ModelRequest, Reply, Source
+from oarlock.models.schemas import declared
 from oarlock.models.wire import Blobs, Json, Reader, ReportedError, Wire, data_url, labelled, result_text
 from oarlock.protocol.codec import encode, well_formed
 from oarlock.protocol.content import Block, FileBlock, Message, OpaqueBlock, StopReason, TextBlock, ThinkingBlock, Usage
 
 WIRE = "responses"
-_TEXT = ("response.output_text.delta", "response.refusal.delta")
-_THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
-_STOPS: dict[str, StopReason] = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
-_FAILURES = {"rate_limit_exceeded": 429, "server_error": 500, "": 500}
+_DELTAS: dict[str, Literal["text", "thinking"]] = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.reasoning_summary_text.delta": "thinking",
+    "response.reasoning_text.delta": "thinking",
+}
 
 
 class _Event(Struct):
     type: str = "error"
     delta: Any = None
+    summary_index: int | None = None
     item: Json | None = None
     response: Json | None = None
 
@@ -36,40 +40,45 @@ class _Reader(Reader):
         super().__init__(tool_names)
         self._items: list[Json] = []
         self._response: Json = {}
+        self._stop: StopReason | None = None
 
     def feed(self, data: bytes) -> None:
         if data == b"[DONE]":
             self.closed = True
             return
         event = sse.decode(_decoder, data)
-        if event.type in _TEXT + _THINKING:
+        if kind := _DELTAS.get(event.type):
             if event.delta:
-                self.deltas.append(("text" if event.type in _TEXT else "thinking", str(event.delta)))
+                self.deltas.append((kind, str(event.delta)))
+        elif event.type == "response.reasoning_summary_part.added" and event.summary_index:
+            self.deltas.append(("thinking", "\n\n"))
         elif event.type == "response.output_item.done" and event.item:
             self._items.append(event.item)
         elif event.type in ("response.completed", "response.incomplete"):
             self._response = event.response or {}
             self.complete = self.closed = True
+            details = self._response.get("incomplete_details") or {}
+            if details.get("reason") or event.type == "response.incomplete":
+                self._stop = "refusal" if details.get("reason") == "content_filter" else "max_tokens"
         elif event.type == "response.failed":
-            error = (event.response or {}).get("error") or {}
-            raise ReportedError(encode({"error": error | {"status": _FAILURES.get(error.get("code", ""), 400)}}))
+            raise ReportedError(encode({"error": (event.response or {}).get("error") or "The response failed"}))
         elif event.type == "error":
             raise ReportedError(data)
 
     def reply(self) -> Reply:
-        items = self._response.get("output") or self._items
-        stop = _STOPS.get((self._response.get("incomplete_details") or {}).get("reason", ""))
+        items, stop = self._response.get("output") or self._items, self._stop
         content: list[Block] = []
         sources: list[Source] = []
         for item in items:
             parts = item.get("content") or []
             if item["type"] == "reasoning":
-                kept = {name: item[name] for name in ("id", "summary", "content", "encrypted_content") if name in item}
+                kept = {
+                    name: item[name] for name in ("id", "summary", "content", "encrypted_content") if item.get(name)
+                }
                 text = "\n\n".join(part["text"] for part in item.get("summary") or parts)
                 # With nothing stored at the provider, an item can only come back with its reasoning inside.
-                whole = {name: value for name, value in kept.items() if value is not None}
                 content.append(
-                    ThinkingBlock(well_formed(text), WIRE, whole if parts or whole.get("encrypted_content") else None)
+                    ThinkingBlock(well_formed(text), WIRE, kept if parts or "encrypted_content" in kept else None)
                 )
             elif item["type"] == "function_call":
                 cut_short = stop == "max_tokens" and item is items[-1]
@@ -87,7 +96,9 @@ class _Reader(Reader):
         counts = used.get("input_tokens"), used.get("output_tokens"), cache.get("cached_tokens")
         usage = Usage(*(int(count or 0) for count in (*counts, cache.get("cache_write_tokens"))))
         usual: StopReason = "tool_use" if any(block.type == "tool_call" for block in content) else "end_turn"
-        searches = sum(item["type"] == "web_search_call" for item in items)
+        # Opening a page and looking through it are calls too, but carry no fee.
+        actions = (item.get("action") or {} for item in items if item["type"] == "web_search_call")
+        searches = sum(action.get("type", "search") == "search" for action in actions)
         return Reply(tuple(content), stop or usual, usage, sources=tuple(sources), searches=searches)
 
 
@@ -103,14 +114,15 @@ class ResponsesWire(Wire):
             body["instructions"] = request.system
         if limit := request.max_tokens or endpoint.config.max_tokens:
             body["max_output_tokens"] = limit
-        reasons = re.match(r"o\d|gpt-([5-9]|\d\d\b)(?!.*-chat)", endpoint.id) and endpoint.config.thinking != "none"
-        if reasons or request.effort or endpoint.config.thinking == "adaptive":
-            body["include"] = ["reasoning.encrypted_content"]
-            body["reasoning"] = {"summary": "auto"} | ({"effort": request.effort} if request.effort else {})
+        style = endpoint.config.thinking
+        reasons = request.effort or style == "adaptive" or re.match(r"o\d|gpt-([5-9]|\d\d\b)(?!.*-chat)", endpoint.id)
+        reasoning = {"summary": "auto"} if reasons and style != "none" else {}
+        if request.effort:
+            reasoning["effort"] = request.effort
+        if reasoning:
+            body |= {"include": ["reasoning.encrypted_content"], "reasoning": reasoning}
         tools: list[Json] = [{"type": "web_search"}] if request.web_search else []
-        for tool in request.tools:
-            described = {"name": wire_name(tool.name), "description": tool.description, "parameters": tool.input_schema}
-            tools.append({"type": "function", **described, "strict": False})
+        tools += ({"type": "function", **declared(tool, endpoint.id), "strict": False} for tool in request.tools)
         if tools:
             body["tools"] = tools
         if schema := self.output_schema(request):

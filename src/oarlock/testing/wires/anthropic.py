@@ -1,6 +1,7 @@
 """Anthropic Messages, as a server."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,14 +19,26 @@ from oarlock.protocol.content import (
     text_of,
 )
 from oarlock.testing.script import Turn, words
-from oarlock.testing.wires.common import Json, check_tools, event, file_block, halves, require, signature
+from oarlock.testing.wires.common import Json, check_output, check_tools, event, file_block, halves, require, signature
 
 CONTEXT_FULL = "prompt is too long: {used} tokens > {limit} maximum"
+#: Each type of thinking, and the models that refuse it.
+_REFUSED_BY = {
+    "adaptive": r"claude-(3|\w+-4-[015]\b)",
+    "enabled": r"claude-\w+-(4-[78]|5)\b",
+    "disabled": r"claude-(fable|mythos|(opus|sonnet)-5-[56]\b)",
+    "between_tools": r"(?!claude-sonnet-5-5)",
+}
 
 
 def read(body: Json) -> tuple[str, list[str], list[Message]]:
     require(isinstance(body.get("max_tokens"), int), "max_tokens: Field required")
     require(json.dumps(body).count('"cache_control": {') <= 4, "At most 4 blocks may have cache_control")
+    if thinking := body.get("thinking"):
+        kind = thinking["type"]
+        require(not re.match(_REFUSED_BY[kind], body["model"]), f"thinking.type.{kind} is not supported for this model")
+        require(kind != "enabled" or thinking["budget_tokens"] >= 1024, "thinking.budget_tokens: the least is 1024")
+    check_output((body.get("output_config") or {}).get("format") or {}, closed=True)
     messages = []
     for entry in body["messages"]:
         blocks = _blocks(entry["content"])
@@ -40,7 +53,7 @@ def read(body: Json) -> tuple[str, list[str], list[Message]]:
         elif rest := blocks[len(results) :]:
             messages.append(Message("user", tuple(rest)))
     tools = [(tool["name"], tool.get("input_schema", {"type": "object"})) for tool in body.get("tools", ())]
-    return text_of(_blocks(body.get("system") or [])), check_tools(tools), messages
+    return text_of(_blocks(body.get("system") or [])), check_tools(tools, body["model"]), messages
 
 
 def _blocks(content: Any) -> list[Block]:
@@ -61,7 +74,9 @@ def _block(part: Json) -> Block:
         case "tool_result":
             inner = _blocks(part.get("content") or [])
             files = tuple(block for block in inner if block.type == "file")
-            return ToolResultBlock(part["tool_use_id"], text_of(inner), files, part.get("is_error", False))
+            text, flagged = text_of(inner), part.get("is_error", False)
+            require(not flagged or (text and not files), "tool_result: with `is_error`, the content must be text")
+            return ToolResultBlock(part["tool_use_id"], text, files, text.startswith("Error: ") if files else flagged)
         case "image" | "document":
             return file_block(part.get("title", ""), part["source"]["media_type"], part["source"]["data"])
     return OpaqueBlock("anthropic", part)

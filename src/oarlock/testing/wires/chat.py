@@ -16,7 +16,7 @@ from oarlock.protocol.content import (
     text_of,
 )
 from oarlock.testing.script import Call, Turn, words
-from oarlock.testing.wires.common import Json, check_tools, event, file_in_url, halves, require
+from oarlock.testing.wires.common import Json, check_output, check_tools, event, file_in_url, halves, require
 
 CONTEXT_FULL = "This model's maximum context length is {limit} tokens. Your messages came to {used} tokens."
 _FINISH = {"tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
@@ -43,7 +43,8 @@ def read(body: Json) -> tuple[str, list[str], list[Message]]:
             thinking = [ThinkingBlock(entry["reasoning_content"])] if entry.get("reasoning_content") else []
             messages.append(Message(role, (*thinking, *blocks)))
     functions = [tool["function"] for tool in body.get("tools", ()) if tool["type"] == "function"]
-    return system, check_tools([(function["name"], function["parameters"]) for function in functions]), messages
+    check_output((body.get("response_format") or {}).get("json_schema", {}))
+    return system, check_tools([(tool["name"], tool["parameters"]) for tool in functions], body["model"]), messages
 
 
 def _blocks(content: Any) -> list[Block]:

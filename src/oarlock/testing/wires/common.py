@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from oarlock.models.calls import VALID_NAME
+from oarlock.models.schemas import CLAUDE_PROPERTY, NOT_AT_THE_TOP
 from oarlock.protocol.content import FileBlock, Message
 from oarlock.testing.script import Turn
 
@@ -61,14 +62,45 @@ def halves(text: str) -> list[str]:
     return [text[: len(text) // 2], text[len(text) // 2 :]]
 
 
-def check_tools(tools: Sequence[tuple[str, Json]]) -> list[str]:
+def check_tools(tools: Sequence[tuple[str, Json]], model: str) -> list[str]:
     names = [name for name, _ in tools]
     require(len(set(names)) == len(names), "tools: names must be unique")
     for name, schema in tools:
         require(VALID_NAME.fullmatch(name), f"tools: {name!r} does not match {VALID_NAME.pattern}")
         require(schema.get("type") == "object", f"tools: the schema of {name} must be of type object")
-        require(not schema.keys() & {"oneOf", "anyOf", "allOf"}, f"tools: {name} has a combinator at the top level")
+        require(not schema.keys() & NOT_AT_THE_TOP, f"tools: {name} has a combinator at the top level")
+        if "claude" in model:
+            keys = schema.get("properties", ())
+            require(
+                all(map(CLAUDE_PROPERTY.fullmatch, keys)), f"tools: {name}: keys must match {CLAUDE_PROPERTY.pattern}"
+            )
+            for node in _nodes(schema):
+                old = isinstance(node.get("items"), list) or isinstance(node.get("exclusiveMinimum"), bool)
+                require(not old, f"tools: the schema of {name} must match draft 2020-12")
+        elif model.startswith("gpt-"):
+            require("properties" in schema, f"tools: {name}: object schema missing properties")
+            for node in _nodes(schema):
+                require(node.get("type") != "array" or "items" in node, f"tools: {name}: array schema missing items")
     return names
+
+
+def check_output(format: Json, *, closed: bool = False) -> None:
+    """An output schema. `closed` is for a provider that enforces it without being told `strict`."""
+    strict = format.get("strict")
+    for node in _nodes(format.get("schema")) if strict or closed else ():
+        if node.get("type") == "object":
+            require(node.get("additionalProperties") is False, "json_schema: additionalProperties must be false")
+            complete = set(node.get("required", ())) == set(node.get("properties", ()))
+            require(complete or not strict, "json_schema: every property must be required")
+        require(not strict or "$ref" not in node or len(node) == 1, "json_schema: $ref cannot have keywords")
+
+
+def _nodes(schema: Any) -> Iterator[Json]:
+    if isinstance(schema, dict):
+        yield schema
+        named = (*schema.get("properties", {}).values(), *schema.get("$defs", {}).values())
+        for part in (*named, *schema.get("anyOf", ()), schema.get("items")):
+            yield from _nodes(part)
 
 
 def check_pairing(messages: Sequence[Message]) -> None:

@@ -17,7 +17,7 @@ from oarlock.protocol.content import (
     text_of,
 )
 from oarlock.testing.script import Turn, words
-from oarlock.testing.wires.common import Json, check_tools, event, file_in_url, halves, require, signature
+from oarlock.testing.wires.common import Json, check_output, check_tools, event, file_in_url, halves, require, signature
 
 CONTEXT_FULL = "Your input exceeds the context window of this model: {used} tokens of {limit}."
 _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
@@ -35,7 +35,8 @@ def read(body: Json) -> tuple[str, list[str], list[Message]]:
             messages.append(message)
     require(all(m.content[-1].type != "thinking" for m in messages), "A reasoning item lacks its following item")
     functions = [tool for tool in body.get("tools") or () if tool["type"] == "function"]
-    return system, check_tools([(tool["name"], tool["parameters"]) for tool in functions]), messages
+    check_output((body.get("text") or {}).get("format", {}))
+    return system, check_tools([(tool["name"], tool["parameters"]) for tool in functions], body["model"]), messages
 
 
 def _message(item: Json) -> Message | None:

@@ -55,14 +55,17 @@ class _Hits(Struct):
 
 
 def searxng(url: str) -> Engine:
-    return _engine("SearXNG", url.rstrip("/").removesuffix("/search") + "/search", {"format": "json"}, {})
+    url = url.rstrip("/").removesuffix("/search") + "/search"
+    return _engine("SearXNG", url, {"format": "json"}, {}, "Check that its settings allow the format json.")
 
 
 def brave(key: str, url: str = BRAVE_URL) -> Engine:
-    return _engine("Brave Search", url, {"count": str(MAX_HITS)}, {"x-subscription-token": key})
+    params = {"count": str(MAX_HITS), "text_decorations": "false"}
+    advice = "The query may be too long, or BRAVE_API_KEY wrong."
+    return _engine("Brave Search", url, params, {"x-subscription-token": key}, advice)
 
 
-def _engine(name: str, url: str, params: Mapping[str, str], headers: Mapping[str, str]) -> Engine:
+def _engine(name: str, url: str, params: Mapping[str, str], headers: Mapping[str, str], advice: str) -> Engine:
     async def search(query: str) -> ToolReply:
         import aiohttp
 
@@ -72,7 +75,8 @@ def _engine(name: str, url: str, params: Mapping[str, str], headers: Mapping[str
                 http.get(url, params={"q": query, **params}, headers=headers, allow_redirects=False) as response,
             ):
                 if response.status != 200:
-                    raise ToolError(f"{name} answered {response.status}. Its key, or its JSON format, may not be set.")
+                    passing = response.status == 429 or response.status >= 500
+                    raise ToolError(f"{name} answered {response.status}. {'Try again later.' if passing else advice}")
                 body = b""
                 while len(body) < 5 * MB and (chunk := await response.content.read(MB)):
                     body += chunk
