@@ -43,7 +43,7 @@ def list_(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
 @app.command()
 def add(
     files: Annotated[list[str], Argument(help="YAML, JSON, or Markdown with front matter.")],
-    check: Annotated[bool, Option("--check", help="Only check them.")] = False,
+    check: Annotated[bool, Option("--check", help="Only check them, and save nothing.")] = False,
     store: StoreFlag = None,
     as_json: JsonFlag = False,
 ) -> None:

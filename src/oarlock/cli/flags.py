@@ -26,7 +26,7 @@ def _options(
     model: Annotated[Text, Option(help="provider:id, or a tier: fast, default, reasoning.")] = None,
     fallback_model: Annotated[Text, Option(help="Takes over when the model is not available.")] = None,
     base_url: Annotated[Text, Option(metavar="URL", help="The model's endpoint.")] = None,
-    effort: Annotated[Text, Option(help="low, medium, high, xhigh or max.")] = None,
+    effort: Annotated[Text, Option(help="How hard the model thinks: low, medium, high, xhigh or max.")] = None,
     max_tokens: Annotated[int | None, Option(help="The most tokens in one reply.")] = None,
     context_window: Annotated[int | None, Option(help="The model's, in tokens, where it is not known.")] = None,
     output_schema: Annotated[Text, Option(metavar="FILE", help="A JSON Schema that the answer must fit.")] = None,

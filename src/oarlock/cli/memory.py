@@ -15,6 +15,8 @@ from oarlock.protocol.codec import encode, text_or_json
 from oarlock.tools.threads import in_thread
 
 app = group("Read, search and change what agents remember.")
+Namespace = Annotated[str, Argument(help="The namespace.")]
+Key = Annotated[str, Argument(help="The entry's key.")]
 IfVersion = Annotated[int | None, Option(metavar="N", help="Only if it is at this version; 0 for no entry.")]
 
 
@@ -24,7 +26,7 @@ def _row(entry: MemoryEntry) -> tuple[str, ...]:
 
 @app.command("list")
 def list_(
-    namespace: Annotated[Text, Argument()] = None,
+    namespace: Annotated[Text, Argument(help="The namespace whose entries to list.")] = None,
     limit: LimitFlag = None,
     after: Annotated[Text, Option(metavar="KEY", help="The page after this key.")] = None,
     store: StoreFlag = None,
@@ -44,7 +46,7 @@ def list_(
 
 
 @app.command()
-def get(namespace: str, key: str, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+def get(namespace: Namespace, key: Key, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
     """Print a value. --json has its version too."""
 
     async def body(rt: Runtime) -> None:
@@ -57,8 +59,8 @@ def get(namespace: str, key: str, store: StoreFlag = None, as_json: JsonFlag = F
 
 @app.command("set")
 def set_(
-    namespace: str,
-    key: str,
+    namespace: Namespace,
+    key: Key,
     value: Annotated[str, Argument(help="Text, or - for stdin.")],
     data: Annotated[bool, Option("--data", help="The value is JSON.")] = False,
     if_version: IfVersion = None,
@@ -81,8 +83,8 @@ def set_(
 
 @app.command()
 def search(
-    words: list[str],
-    namespace: Annotated[Text, Option(help="Only in this one.")] = None,
+    words: Annotated[list[str], Argument(help="What to look for.")],
+    namespace: Annotated[Text, Option(help="Only in this namespace.")] = None,
     limit: Annotated[int, Option(metavar="N", help="The most to list.")] = 20,
     store: StoreFlag = None,
     as_json: JsonFlag = False,
@@ -97,7 +99,7 @@ def search(
 
 
 @app.command()
-def delete(namespace: str, key: str, if_version: IfVersion = None, store: StoreFlag = None) -> None:
+def delete(namespace: Namespace, key: Key, if_version: IfVersion = None, store: StoreFlag = None) -> None:
     """Delete an entry."""
 
     async def body(rt: Runtime) -> None:

@@ -12,7 +12,7 @@ from oarlock.protocol.codec import encode
 
 
 def runners(
-    names: Annotated[list[str] | None, Argument(help="Only these.")] = None,
+    names: Annotated[list[str] | None, Argument(help="Only these runners.")] = None,
     probe: Annotated[bool, Option("--probe", help="Start each, to ask for its version and login.")] = False,
     store: StoreFlag = None,
     as_json: JsonFlag = False,

@@ -57,11 +57,13 @@ def add(
     agent: Annotated[str, Option(metavar="NAME", help="A saved agent, or NAME@3.", autocompletion=agent_names)],
     cron: Annotated[str, Option(help="Minute, hour, day, month and weekday: '0 3 * * 1-5'. Or @daily.")],
     input: Annotated[str, Option(help="What the agent is given.")],
-    timezone: Annotated[str, Option(help="Such as Europe/Berlin.")] = "UTC",
+    timezone: Annotated[str, Option(help="That of --cron, such as Europe/Berlin.")] = "UTC",
     missed: Annotated[Literal["once", "skip"], Option(help="Make up for missed times with one run, or not.")] = "once",
-    overlap: Annotated[Literal["skip", "allow"], Option(help="While its last run has not ended.")] = "skip",
+    overlap: Annotated[
+        Literal["skip", "allow"], Option(help="Whether to start a run while its last has not ended.")
+    ] = "skip",
     cwd: Annotated[str, Option(metavar="DIR", help="The working directory.")] = ".",
-    replace: Annotated[bool, Option("--replace", help="If there is one of that name.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Replace the schedule of that name, if there is one.")] = False,
     store: StoreFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -99,7 +101,7 @@ def pause(name: Name, store: StoreFlag = None, as_json: JsonFlag = False) -> Non
 
 @app.command()
 def resume(name: Name, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
-    """Fire it again, from its next time on."""
+    """Fire a paused schedule again, from its next time on."""
 
     async def body(rt: Runtime) -> None:
         _show(await rt.schedules.resume(name), as_json)

@@ -18,7 +18,7 @@ app = group("Store and delete secrets. Their values are never shown.")
 
 @app.command("list")
 def list_(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
-    """List their names."""
+    """List the secrets' names."""
 
     async def body(rt: Runtime) -> None:
         found = await rt.secrets.list()
@@ -29,7 +29,7 @@ def list_(store: StoreFlag = None, as_json: JsonFlag = False) -> None:
 
 @app.command("set")
 def set_(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The secret's name, such as GITHUB_TOKEN.")],
     extra: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     store: StoreFlag = None,
 ) -> None:
@@ -47,7 +47,7 @@ def set_(
 
 
 @app.command()
-def delete(names: list[str], store: StoreFlag = None) -> None:
+def delete(names: Annotated[list[str], typer.Argument(help="The secrets.")], store: StoreFlag = None) -> None:
     """Delete secrets."""
 
     async def body(rt: Runtime) -> None:

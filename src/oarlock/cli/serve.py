@@ -29,7 +29,7 @@ from oarlock.store import location
 from oarlock.tools.threads import in_thread
 
 LOOPBACK, PORT, MAX_ACTIVE_RUNS, DRAIN = "127.0.0.1", 2137, 1000, 10.0
-PortFlag = Annotated[int, Option(min=0, max=65535, help="With 0, any that is free.")]
+PortFlag = Annotated[int, Option(min=0, max=65535, help="The server's port. With 0, any that is free.")]
 _VIEWS = {"run": "runs", "ses": "chat", "req": "inbox"}
 
 
@@ -72,7 +72,7 @@ def serve(
         Texts, Option(metavar="NAME", help="A name that it is reached by, as through a proxy.")
     ] = None,
     allow_origin: Annotated[Texts, Option(metavar="URL", help="A site whose pages may call it, with CORS.")] = None,
-    max_active_runs: Annotated[int, Option(help="Further runs are queued.")] = MAX_ACTIVE_RUNS,
+    max_active_runs: Annotated[int, Option(help="The most runs at once. Others are queued.")] = MAX_ACTIVE_RUNS,
     webhook: Annotated[Text, Option(metavar="URL", help="Is told of new requests and finished runs.")] = None,
     worker: Annotated[bool, Option(help="With --no-worker it hosts no run, and leaves them all to workers.")] = True,
     retention_days: RetentionFlag = None,

@@ -37,7 +37,7 @@ def _points(at: str | None, before: str | None) -> dict[str, Any]:
 
 @app.command("list")
 def list_(
-    here: Annotated[bool, Option("--here", help="Only those of this folder.")] = False,
+    cwd: Annotated[str | None, Option(metavar="DIR", help="Only those that work in this folder.")] = None,
     limit: LimitFlag = 50,
     after: Annotated[str | None, Option(metavar="ID", help="The page after this session.")] = None,
     store: StoreFlag = None,
@@ -46,7 +46,7 @@ def list_(
     """List the sessions, newest first."""
 
     async def body(rt: Runtime) -> int:
-        found = await rt.sessions.list(limit=limit, after=after, cwd="." if here else None)
+        found = await rt.sessions.list(limit=limit, after=after, cwd=cwd)
         if as_json:
             say_json(encode({"items": found}))
             return 0
@@ -83,7 +83,9 @@ def show(id: Id, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def rename(id: Id, title: str, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
+def rename(
+    id: Id, title: Annotated[str, Argument(help="The new title.")], store: StoreFlag = None, as_json: JsonFlag = False
+) -> None:
     """Give a session a title."""
 
     async def body(rt: Runtime) -> int:

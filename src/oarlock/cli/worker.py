@@ -24,8 +24,8 @@ def stop_signal() -> asyncio.Event:
 
 
 def worker(
-    max_active_runs: Annotated[int, Option("--max-active-runs", "--concurrency", help="How many at once.")] = 50,
-    host_id: Annotated[str | None, Option(help="Default: OARLOCK_HOST, or the host name.")] = None,
+    max_active_runs: Annotated[int, Option(help="The most runs that it hosts at once.")] = 50,
+    host_id: Annotated[str | None, Option(help="Whose files it has. Default: OARLOCK_HOST, or the host name.")] = None,
     retention_days: RetentionFlag = None,
     drain: DrainFlag = 10.0,
     store: LocalStoreFlag = None,

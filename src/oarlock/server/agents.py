@@ -3,17 +3,30 @@
 from typing import Annotated, Any, Literal
 
 from litestar import delete, get, patch, post, put
-from litestar.params import BodyKwarg, FromPath, FromQuery, JSONBody
+from litestar.params import BodyKwarg, FromPath, JSONBody, QueryParameter
 
 from oarlock.protocol.api import AgentFiles, AgentRun, Page, Text
 from oarlock.protocol.errors import SpecError
 from oarlock.protocol.events import Result
 from oarlock.protocol.records import AgentVersion
 from oarlock.protocol.spec import AgentSpec
-from oarlock.server.replies import PAGE, RUNS, After, Key, Limit, Offset, Rt, numbered, page_of, run_in_new_session
+from oarlock.server.replies import (
+    PAGE,
+    RUNS,
+    After,
+    IfVersion,
+    Key,
+    Limit,
+    Offset,
+    Rt,
+    numbered,
+    page_of,
+    run_in_new_session,
+)
 
 #: The runtime reads these itself, so that an error has its field and a suggestion.
 Fields = Annotated[dict[str, Any], BodyKwarg(description="Fields of an AgentSpec.")]
+Format = Annotated[Literal["yaml", "json", "md"], QueryParameter(description="The file's format.")]
 
 
 @get("/agents")
@@ -30,12 +43,12 @@ async def create_agent(rt: Rt, data: Fields) -> AgentSpec:
 
 @get("/agents/{name:str}")
 async def get_agent(rt: Rt, name: FromPath[str]) -> AgentSpec:
-    """`name@3` gives that version."""
+    """An agent's latest version, or with `name@3` that one."""
     return await rt.agents.get(name)
 
 
 @put("/agents/{name:str}")
-async def save_agent(rt: Rt, name: FromPath[str], data: Fields, if_version: FromQuery[int | None] = None) -> AgentSpec:
+async def save_agent(rt: Rt, name: FromPath[str], data: Fields, if_version: IfVersion = None) -> AgentSpec:
     """Save these fields as a new version."""
     if (data.get("name") or name) != name:
         raise SpecError("It is not the name in the path.", "name")
@@ -56,12 +69,12 @@ async def delete_agent(rt: Rt, name: FromPath[str]) -> None:
 
 @get("/agents/{name:str}/versions")
 async def list_versions(rt: Rt, name: FromPath[str], limit: Limit = PAGE, after: Offset = 0) -> Page[AgentVersion]:
-    """Oldest first."""
+    """An agent's versions, oldest first."""
     return numbered(await rt.agents.versions(name), limit, after)
 
 
 @get("/agents/{name:str}/export")
-async def export_agent(rt: Rt, name: FromPath[str], format: FromQuery[Literal["yaml", "json", "md"]] = "yaml") -> Text:
+async def export_agent(rt: Rt, name: FromPath[str], format: Format = "yaml") -> Text:
     """The agent as the text of a file."""
     return Text(await rt.agents.export(name, format))
 

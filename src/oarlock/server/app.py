@@ -104,7 +104,7 @@ async def _before(request: Request[Any, Any, Any]) -> None:
         raise errors.ConfigError(f"There is no parameter {name!r:.100}. {suggestion(name, sorted(known))}")
 
 
-def application(runtime: Runtime) -> Litestar:
+def application(runtime: Runtime, documentation: OpenAPIConfig | None = None) -> Litestar:
     async def started() -> Runtime:
         await runtime.start()  # An app that is mounted gets no lifespan events.
         return runtime
@@ -112,34 +112,24 @@ def application(runtime: Runtime) -> Litestar:
     @cache
     def document() -> dict[str, Any]:
         # From an app of its own: the one that is served must not have Litestar's pages, which load foreign scripts.
-        return openapi.document(build(openapi.config()))
+        return openapi.document(application(runtime, openapi.config()))
 
     @get("/openapi.json", include_in_schema=False)
     async def get_document(request: Request[Any, Any, Any]) -> dict[str, Any]:
         return document() | {"servers": [{"url": request.scope.get("prefix") or "/"}]}
 
-    def build(documentation: OpenAPIConfig | None) -> Litestar:
-        return Litestar(
-            [
-                Router(
-                    "/api",
-                    route_handlers=[
-                        *map(_router, (agents, runs, sessions, inbox, stored, install, browser)),
-                        get_document,
-                    ],
-                )
-            ],
-            dependencies={"rt": Provide(started)},
-            state=State({"tickets": {}}),
-            request_class=_Request,
-            request_max_body_size=MAX_BODY_BYTES,
-            before_request=_before,
-            exception_handlers={Exception: _failed},
-            logging_config=None,
-            openapi_config=documentation,
-        )
-
-    return build(None)
+    routers = map(_router, (agents, runs, sessions, inbox, stored, install, browser))
+    return Litestar(
+        [Router("/api", route_handlers=[*routers, get_document])],
+        dependencies={"rt": Provide(started)},
+        state=State({"tickets": {}}),
+        request_class=_Request,
+        request_max_body_size=MAX_BODY_BYTES,
+        before_request=_before,
+        exception_handlers={Exception: _failed},
+        logging_config=None,
+        openapi_config=documentation,
+    )
 
 
 def _router(module: ModuleType) -> Router:

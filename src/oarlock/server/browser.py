@@ -1,4 +1,4 @@
-"""The routes that a client in a browser needs: signing in from a link, and Markdown."""
+"""The routes that only the page needs: signing in from a link, and Markdown. They are not part of the promised API."""
 
 import secrets
 import time

@@ -30,10 +30,12 @@ async def answer_request(rt: Rt, id: FromPath[str], data: JSONBody[Answering]) -
     return await _answer(rt, await rt.request(id), data)
 
 
-@post("/runs/{id:str}/pending/{token:str}", status_code=200, operation_class=MayStream)
-async def answer_pending(rt: Rt, id: FromPath[str], token: FromPath[str], data: JSONBody[Answering]) -> Handle | Result:
-    """The same, by the `run_id` and the `id` of an item of the pending list."""
-    request = await rt.request(token)
+@post("/runs/{id:str}/pending/{request_id:str}", status_code=200, operation_class=MayStream)
+async def answer_pending(
+    rt: Rt, id: FromPath[str], request_id: FromPath[str], data: JSONBody[Answering]
+) -> Handle | Result:
+    """Answer a request, by the `run_id` and the `id` of an item of the pending list."""
+    request = await rt.request(request_id)
     if all(run.id != request.run_id for run in await rt.runs.tree(id)):
         raise NotFoundError(f"Request {request.id} belongs to run {request.run_id}, not to {id}.")
     return await _answer(rt, request, data)

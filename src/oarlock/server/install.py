@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from litestar import Request, Response, get, post
-from litestar.params import FromQuery, JSONBody, QueryParameter
+from litestar.params import JSONBody, QueryParameter
 
 from oarlock.project.documents import comma_separated
 from oarlock.protocol.api import Health, Page, Text, Trust
@@ -17,7 +17,7 @@ Names = Annotated[str, QueryParameter(description="Only these, with commas betwe
 
 @get("/health")
 async def health(rt: Rt) -> Health:
-    """It needs no token. A server that is draining answers 503."""
+    """Whether the server is up. It needs no token, and answers 503 while it drains."""
     if rt.stopping:
         raise UnavailableError("The server is stopping.")
     return Health("ok")
@@ -42,7 +42,7 @@ async def brief(rt: Rt, request: Request[Any, Any, Any]) -> Response[Text]:
 
 @get("/tools")
 async def list_tools(rt: Rt, limit: Limit = PAGE, after: Offset = 0) -> Page[ToolInfo]:
-    """The registry, with the broken ones."""
+    """The tools that agents can name, with the broken ones."""
     return numbered(await rt.tools.list(), limit, after)
 
 
@@ -54,7 +54,7 @@ async def list_runners(rt: Rt, names: Names = "", limit: Limit = PAGE, after: Of
 
 @post("/runners/probe", status_code=200)
 async def probe_runners(rt: Rt, names: Names = "") -> Page[RunnerInfo]:
-    """The same, after starting each to ask for its version and login."""
+    """The runners, after starting each to ask for its version and login."""
     return Page(list((await rt.discover(*comma_separated(names), probe=True)).items))
 
 
@@ -74,9 +74,9 @@ async def doctor(rt: Rt, limit: Limit = PAGE, after: Offset = 0) -> Page[Finding
 async def cost(
     rt: Rt,
     by: Annotated[str, QueryParameter(description="Any of day, agent and model, with commas between.")] = "agent",
-    since: FromQuery[str | None] = None,
-    until: FromQuery[str | None] = None,
-    agent: FromQuery[str | None] = None,
+    since: Annotated[str | None, QueryParameter(description="The first day, such as 2026-03-01.")] = None,
+    until: Annotated[str | None, QueryParameter(description="The last day.")] = None,
+    agent: Annotated[str | None, QueryParameter(description="Only this agent's, with those that it called.")] = None,
 ) -> CostReport:
     """What was spent, over whole days in UTC."""
     return await rt.cost(by=comma_separated(by), since=since, until=until, agent=agent)

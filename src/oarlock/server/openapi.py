@@ -52,6 +52,10 @@ def document(app: Litestar) -> dict[str, Any]:
                 stream["schema"] = _FRAME
             if path in OPEN_PATHS:
                 operation["security"] = []
+            # They stay in the document, as the page is checked against its types.
+            if operation["tags"] == ["browser"]:
+                operation["x-internal"] = True
+                operation["description"] += " It is for Oarlock's own page, and may change in any release."
             # These routes leave it to the runtime to read the spec, so that an error has a suggestion.
             if (method, path) in (("post", "/api/agents"), ("put", "/api/agents/{name}")):
                 operation["requestBody"]["content"] = _json(AgentSpec.__name__)

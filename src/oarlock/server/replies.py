@@ -27,9 +27,10 @@ from oarlock.tools.contract import Attachment
 T = TypeVar("T")
 
 Rt = NamedDependency[SkipValidation[Runtime]]
-Limit = Annotated[int, QueryParameter(ge=1, le=MAX_PAGE)]
+Limit = Annotated[int, QueryParameter(ge=1, le=MAX_PAGE, description="The most items in the reply.")]
 After = Annotated[str | None, QueryParameter(description="`next` of the page before.")]
 Offset = Annotated[int, QueryParameter(ge=0, lt=1 << 53, description="`next` of the page before.")]
+IfVersion = Annotated[int | None, QueryParameter(ge=0, lt=1 << 53, description="Only if it is at this version.")]
 Key = Annotated[str | None, HeaderParameter(name="Idempotency-Key", description="A repeat gets the run of the first.")]
 PAGE = 100
 current: ContextVar[Request[Any, Any, Any]] = ContextVar("request")

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from litestar import Response, get, post
-from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
+from litestar.params import FromPath, HeaderParameter, JSONBody, QueryParameter
 
 from oarlock.protocol.api import Attach, Continuation, EventPage, NewRun, Page, Rerun
 from oarlock.protocol.errors import NotFoundError
@@ -27,6 +27,7 @@ from oarlock.server.replies import (
 )
 
 Since = Annotated[int | None, QueryParameter(ge=0, lt=1 << 53, description="Start after this number.")]
+Follow = Annotated[bool, QueryParameter(description="With false, stop at the end of the log.")]
 LastEventId = Annotated[
     int | None, HeaderParameter(name="Last-Event-ID", ge=0, lt=1 << 53, description="Overrides `since`.")
 ]
@@ -39,14 +40,14 @@ def _both(path: str) -> list[str]:
 @get("/runs")
 async def list_runs(
     rt: Rt,
-    agent: FromQuery[str | None] = None,
-    status: FromQuery[RunStatus | None] = None,
-    schedule: FromQuery[str | None] = None,
+    agent: Annotated[str | None, QueryParameter(description="Only this agent's, wherever it ran.")] = None,
+    status: Annotated[RunStatus | None, QueryParameter(description="Only those with this status.")] = None,
+    schedule: Annotated[str | None, QueryParameter(description="Only this schedule's.")] = None,
     search: Annotated[str | None, QueryParameter(description="Words of the title, the agent or the id.")] = None,
     limit: Limit = PAGE,
     after: After = None,
 ) -> Page[RunInfo]:
-    """Newest first."""
+    """The runs, newest first."""
     found = await rt.runs.list(
         agent=agent, status=status, schedule=schedule, search=search, limit=limit + 1, after=after
     )
@@ -115,7 +116,7 @@ async def read_log(rt: Rt, id: FromPath[str], limit: Limit = PAGE, after: Offset
 
 @get(_both("events"), media_type=sse.MEDIA_TYPE)
 async def stream_events(
-    rt: Rt, id: FromPath[str], since: Since = None, follow: FromQuery[bool] = True, last: LastEventId = None
+    rt: Rt, id: FromPath[str], since: Since = None, follow: Follow = True, last: LastEventId = None
 ) -> Response[str]:
     """The events as a stream: those so far, and then live. A run's ends with its final result."""
     try:

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from litestar import Request, Response, delete, get, patch, post
-from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar.params import FromPath, JSONBody, QueryParameter
 
 from oarlock.protocol import api
 from oarlock.protocol.api import Page
@@ -44,9 +44,12 @@ async def _handle(rt: Runtime, id: str, body: api.SessionRun | api.Reconfigured)
 
 @get("/sessions")
 async def list_sessions(
-    rt: Rt, cwd: FromQuery[str | None] = None, limit: Limit = PAGE, after: After = None
+    rt: Rt,
+    cwd: Annotated[str | None, QueryParameter(description="Only those that work in this folder.")] = None,
+    limit: Limit = PAGE,
+    after: After = None,
 ) -> Page[SessionInfo]:
-    """Newest first."""
+    """The sessions, newest first."""
     return page(await rt.sessions.list(limit=limit + 1, after=after, cwd=cwd), limit, lambda info: info.id)
 
 
@@ -59,7 +62,7 @@ async def create_session(rt: Rt, data: JSONBody[api.NewSession]) -> SessionInfo:
 
 
 @get("/sessions/latest")
-async def latest_session(rt: Rt, cwd: FromQuery[str] = ".") -> SessionInfo:
+async def latest_session(rt: Rt, cwd: Annotated[str, QueryParameter(description="The folder.")] = ".") -> SessionInfo:
     """The session that last worked in a folder."""
     if (id := await rt.latest_session(cwd)) is None:
         raise NotFoundError("No session has worked in that folder.")
@@ -68,7 +71,10 @@ async def latest_session(rt: Rt, cwd: FromQuery[str] = ".") -> SessionInfo:
 
 @post("/sessions/import", operation_class=TakesBytes)
 async def import_session(
-    rt: Rt, request: Request[Any, Any, Any], trust: FromQuery[bool] = False, name: FromQuery[str] = "the export"
+    rt: Rt,
+    request: Request[Any, Any, Any],
+    trust: Annotated[bool, QueryParameter(description="Let it be continued, with the options that it holds.")] = False,
+    name: Annotated[str, QueryParameter(description="What an error calls it.")] = "the export",
 ) -> SessionInfo:
     """Add an export. Without `trust` it can only be read."""
     return await rt.sessions.import_(await raw_body(request), trust=trust, name=name)
@@ -94,13 +100,13 @@ async def get_session(rt: Rt, id: FromPath[str]) -> SessionInfo:
 
 @patch("/sessions/{id:str}")
 async def rename_session(rt: Rt, id: FromPath[str], data: JSONBody[api.Rename]) -> SessionInfo:
-    """Give it a title."""
+    """Give a session a title."""
     return await rt.sessions.rename(id, data.title)
 
 
 @delete("/sessions/{id:str}")
 async def delete_session(rt: Rt, id: FromPath[str]) -> None:
-    """Delete it for good."""
+    """Delete a session for good."""
     await rt.sessions.delete(id)
 
 
@@ -112,13 +118,13 @@ async def list_messages(rt: Rt, id: FromPath[str], limit: Limit = PAGE, after: O
 
 @get("/sessions/{id:str}/runs")
 async def list_session_runs(rt: Rt, id: FromPath[str], limit: Limit = PAGE, after: Offset = 0) -> Page[RunInfo]:
-    """Its runs with their children, in the order that they began."""
+    """A session's runs with their children, in the order that they began."""
     return numbered(await rt.runs.list(id), limit, after)
 
 
 @post("/sessions/{id:str}/runs", **RUNS)
 async def prompt_session(rt: Rt, id: FromPath[str], data: JSONBody[api.SessionRun], header_key: Key = None) -> Result:
-    """Give it its next prompt. The options become the session's."""
+    """Give a session its next prompt. The options become the session's."""
     session, files = await _handle(rt, id, data), await attachments_of(rt, data)
     run = await session.send(
         data.input, attachments=files, queue=data.queue, idempotency_key=header_key or data.idempotency_key
@@ -168,7 +174,7 @@ async def export_session(rt: Rt, id: FromPath[str]) -> Response[bytes]:
 
 @get("/sessions/{id:str}/blobs/{digest:str}", media_type=BYTES)
 async def download_blob(rt: Rt, id: FromPath[str], digest: FromPath[str]) -> Response[bytes]:
-    """A file that one of its events names as `blob`."""
+    """A file that one of a session's events names as `blob`."""
     return download(digest, await rt.sessions.blob(id, digest))
 
 
@@ -176,5 +182,5 @@ async def download_blob(rt: Rt, id: FromPath[str], digest: FromPath[str]) -> Res
 async def download_work_file(
     rt: Rt, id: FromPath[str], path: Annotated[str, QueryParameter(description="Inside the working directory.")]
 ) -> Response[bytes]:
-    """A file from its working directory."""
+    """A file from a session's working directory."""
     return download(path.rpartition("/")[2], await rt.sessions.read_file(id, path))

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from litestar import Request, Response, delete, get, post, put
-from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar.params import FromPath, JSONBody, QueryParameter
 from msgspec.structs import asdict
 
 from oarlock.protocol import api
@@ -16,6 +16,7 @@ from oarlock.server.replies import (
     PAGE,
     RUNS,
     After,
+    IfVersion,
     Limit,
     Rt,
     TakesBytes,
@@ -27,7 +28,8 @@ from oarlock.server.replies import (
     reply,
 )
 
-Version = Annotated[int | None, QueryParameter(ge=0, lt=1 << 53, description="Only if the entry is at this version.")]
+Namespace = Annotated[str, QueryParameter(description="The namespace.")]
+Key = Annotated[str, QueryParameter(description="The entry's key.")]
 
 
 @get("/memory")
@@ -38,23 +40,24 @@ async def list_namespaces(rt: Rt, limit: Limit = PAGE, after: After = None) -> P
 
 # Namespaces and keys may hold slashes, so they are not parts of the path.
 @get("/memory/entries")
-async def list_entries(
-    rt: Rt, namespace: FromQuery[str], limit: Limit = PAGE, after: After = None
-) -> Page[MemoryEntry]:
+async def list_entries(rt: Rt, namespace: Namespace, limit: Limit = PAGE, after: After = None) -> Page[MemoryEntry]:
     """A namespace's entries, by key."""
     return page(await rt.memory.list(namespace, limit=limit + 1, after=after), limit, lambda entry: entry.key)
 
 
 @get("/memory/search")
 async def search_memory(
-    rt: Rt, q: FromQuery[str], namespace: FromQuery[str | None] = None, limit: Limit = 20
+    rt: Rt,
+    q: Annotated[str, QueryParameter(description="The words.")],
+    namespace: Annotated[str | None, QueryParameter(description="Only in this namespace.")] = None,
+    limit: Limit = 20,
 ) -> Page[MemoryEntry]:
     """The entries with any of the words, best first."""
     return Page(await rt.memory.search(q, namespace=namespace, limit=limit))
 
 
 @get("/memory/entry")
-async def get_entry(rt: Rt, namespace: FromQuery[str], key: FromQuery[str]) -> MemoryEntry:
+async def get_entry(rt: Rt, namespace: Namespace, key: Key) -> MemoryEntry:
     """One entry."""
     if (entry := await rt.memory.get(namespace, key)) is None:
         raise NotFoundError(f"There is no {key!r} in {namespace}.")
@@ -62,22 +65,20 @@ async def get_entry(rt: Rt, namespace: FromQuery[str], key: FromQuery[str]) -> M
 
 
 @put("/memory/entry")
-async def set_entry(
-    rt: Rt, namespace: FromQuery[str], key: FromQuery[str], data: JSONBody[api.MemoryValue]
-) -> MemoryEntry:
+async def set_entry(rt: Rt, namespace: Namespace, key: Key, data: JSONBody[api.MemoryValue]) -> MemoryEntry:
     """Write an entry."""
     return await rt.memory.set(namespace, key, data.value, if_version=data.if_version)
 
 
 @delete("/memory/entry")
-async def delete_entry(rt: Rt, namespace: FromQuery[str], key: FromQuery[str], if_version: Version = None) -> None:
+async def delete_entry(rt: Rt, namespace: Namespace, key: Key, if_version: IfVersion = None) -> None:
     """Delete an entry."""
     await rt.memory.delete(namespace, key, if_version=if_version)
 
 
 @get("/secrets")
 async def list_secrets(rt: Rt, limit: Limit = PAGE, after: After = None) -> Page[SecretInfo]:
-    """Their names. No route gives a value."""
+    """The secrets' names. No route gives a value."""
     return page_of(await rt.secrets.list(), limit, after, lambda info: info.name)
 
 
@@ -100,7 +101,9 @@ async def list_files(rt: Rt, limit: Limit = PAGE, after: After = None) -> Page[F
 
 
 @post("/files", operation_class=TakesBytes)
-async def upload_file(rt: Rt, request: Request[Any, Any, Any], name: FromQuery[str]) -> FileInfo:
+async def upload_file(
+    rt: Rt, request: Request[Any, Any, Any], name: Annotated[str, QueryParameter(description="The file's name.")]
+) -> FileInfo:
     """Upload an image, a PDF or text as the body. Its id goes into a run's `attachments`."""
     return await rt.files.add(name, await raw_body(request))
 
@@ -126,7 +129,7 @@ async def delete_file(rt: Rt, id: FromPath[str]) -> None:
 
 @get("/schedules")
 async def list_schedules(rt: Rt, limit: Limit = PAGE, after: After = None) -> Page[Schedule]:
-    """By name."""
+    """The schedules, by name."""
     return page_of(await rt.schedules.list(), limit, after, lambda schedule: schedule.name)
 
 
@@ -150,18 +153,18 @@ async def delete_schedule(rt: Rt, name: FromPath[str]) -> None:
 
 @post("/schedules/{name:str}/pause", status_code=200)
 async def pause_schedule(rt: Rt, name: FromPath[str]) -> Schedule:
-    """Stop firing it."""
+    """Stop firing a schedule."""
     return await rt.schedules.pause(name)
 
 
 @post("/schedules/{name:str}/resume", status_code=200)
 async def resume_schedule(rt: Rt, name: FromPath[str]) -> Schedule:
-    """Fire it again, from its next time on."""
+    """Fire a paused schedule again, from its next time on."""
     return await rt.schedules.resume(name)
 
 
 @post("/schedules/{name:str}/fire", **RUNS)
 async def fire_schedule(rt: Rt, name: FromPath[str], data: JSONBody[api.Fire]) -> Result:
-    """Run its agent now."""
+    """Run a schedule's agent now."""
     refuse_key()
     return await reply(rt, await rt.schedules.fire(name), data.mode)
