@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -17,6 +18,7 @@ from oarlock.protocol.errors import needing
 from oarlock.runtime.services import tracing_wanted
 
 FAILED, USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
+DRAIN = 10.0
 
 StoreFlag = Annotated[
     str | None,
@@ -87,6 +89,13 @@ def _exit_after(runtime: Callable[[], Runtime], body: Body) -> NoReturn:
     except KeyboardInterrupt:
         code = INTERRUPTED
     raise typer.Exit(code)
+
+
+def stop_signal() -> asyncio.Event:
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    return stopped
 
 
 def write_new(file: str, data: bytes, mode: int = 0o666) -> None:

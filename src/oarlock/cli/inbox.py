@@ -20,18 +20,17 @@ def pending(
 ) -> None:
     """List the requests that wait for a person."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         requests = await rt.pending(limit=limit, after=after)
         if as_json:
             say_json(encode({"items": requests}))
-            return 0
+            return
         for request in requests:
             about = request.agent or "main agent", f"{age(request.opened_at)} ago", request.session_id
             say("  ".join((short_id(request), *about)), err=False)
             show_request(request, err=False)
         if not requests:
             say("Nothing is waiting.")
-        return 0
 
     execute(store, body)
 
@@ -81,12 +80,11 @@ def cancel(
 ) -> None:
     """Cancel a run, whether it is waiting or running in another process."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         result = await rt.cancel(id)
         if as_json:
             say_json(encode(result))
         else:
             say(f"Run {result.run_id}: {result.status}." if result else "That run has already ended.")
-        return 0
 
     execute(store, body)

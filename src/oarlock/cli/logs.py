@@ -19,13 +19,12 @@ def logs(
 ) -> None:
     """Print what happened, with each event's number. Leaving this does not stop the run."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         async for event in rt.events(id, after=after, follow=follow):
             if as_json:
                 say_json(encode_event(event))
             elif text := _told(event):
                 say(f"{event.seq:>5}  " + text.replace("\n", "\n       "), err=False)
-        return 0
 
     execute(store, body)
 

@@ -9,10 +9,8 @@ from oarlock import ConfigError, MemoryEntry, NotFoundError, Runtime
 from oarlock.cli.command import JsonFlag, LimitFlag, StoreFlag, execute, group
 from oarlock.cli.flags import Text
 from oarlock.cli.render import brief, show_list
-from oarlock.cli.run import piped
-from oarlock.cli.terminal import say, say_json
+from oarlock.cli.terminal import read_piped, say, say_json
 from oarlock.protocol.codec import encode, text_or_json
-from oarlock.tools.threads import in_thread
 
 app = group("Read, search and change what agents remember.")
 Namespace = Annotated[str, Argument(help="The namespace.")]
@@ -70,7 +68,7 @@ def set_(
     """Write an entry."""
 
     async def body(rt: Runtime) -> None:
-        text = (await in_thread(piped)).removesuffix("\n") if value == "-" else value
+        text = (await read_piped()).removesuffix("\n") if value == "-" else value
         try:
             parsed = msgspec.json.decode(text) if data else text
         except (ValueError, RecursionError) as error:

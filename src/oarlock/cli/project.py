@@ -16,8 +16,7 @@ def trust(
 ) -> None:
     """Let a project's own files allow tools and start MCP servers."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         say(f"{await rt.trust(folder, not revoke)} is {'no longer' if revoke else 'now'} trusted.")
-        return 0
 
     execute(store, body)

@@ -1,8 +1,6 @@
 """`oarlock run` and `compact`."""
 
 import os
-import select
-import sys
 from typing import Annotated
 
 import typer
@@ -13,11 +11,9 @@ from oarlock.cli.attend import attend
 from oarlock.cli.command import FAILED, JsonFlag, McpFlag, StoreFlag, execute
 from oarlock.cli.flags import AgentFlag, ContinueFlag, Flags, ResumeFlag, Text, Texts, open_session, with_flags
 from oarlock.cli.render import Printer
-from oarlock.cli.terminal import say, say_json
+from oarlock.cli.terminal import read_piped, say, say_json
 from oarlock.protocol.codec import encode
 from oarlock.protocol.names import COMMANDS, suggestion
-from oarlock.runtime.prompt import MAX_PROMPT_CHARS
-from oarlock.tools.threads import in_thread
 
 
 @with_flags
@@ -37,7 +33,7 @@ def run(
     async def body(rt: Runtime) -> int:
         if agent is not None:
             await _check_known(rt, agent)
-        text = "\n\n".join(filter(None, (prompt, await in_thread(piped))))
+        text = "\n\n".join(filter(None, (prompt, await read_piped())))
         if not text.strip() and not file:
             raise ConfigError(f'Give a prompt: oarlock {agent or "run"} "what to do", or pipe one in.')
         session = await open_session(rt, flags, resume, latest, agent)
@@ -89,20 +85,3 @@ def compact(
         return 0 if result.status == "success" else FAILED
 
     execute(store, body)
-
-
-def piped() -> str:
-    if sys.stdin is None or sys.stdin.isatty():
-        return ""
-    if not select.select([sys.stdin], [], [], 2)[0]:
-        say("Waiting for piped input. If there is none, add </dev/null to the command.", "dim")
-    try:
-        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
-            text = stdin.read(MAX_PROMPT_CHARS + 1)
-    except UnicodeDecodeError as error:
-        raise ConfigError(
-            f"The piped input is not UTF-8 text ({error.reason}). Attach images and PDFs with -f."
-        ) from None
-    if len(text) > MAX_PROMPT_CHARS:
-        raise ConfigError(f"The piped input is longer than the limit of {MAX_PROMPT_CHARS:,} characters.")
-    return text

@@ -19,13 +19,12 @@ def runners(
 ) -> None:
     """List the agents that --runner takes, and which of them are installed."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         report = await rt.discover(*names or (), probe=probe)
         if as_json:
             say_json(encode(report))
         for info in () if as_json else report.items:
             say(f"{info.name:10} {_about(info)}", None if info.found else "dim", err=False)
-        return 0
 
     execute(store, body)
 
@@ -44,10 +43,9 @@ def _about(info: RunnerInfo) -> str:
 def acp(flags: Flags, store: StoreFlag = None) -> None:
     """Serve an agent to an ACP editor, on stdin and stdout."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         from oarlock.editors.agent import serve
 
         await serve(rt, flags())
-        return 0
 
     execute(store, body)

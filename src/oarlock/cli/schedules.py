@@ -8,6 +8,7 @@ from typer import Argument, Option
 from oarlock import Runtime, Schedule
 from oarlock.cli.attend import attend
 from oarlock.cli.command import (
+    DRAIN,
     DrainFlag,
     JsonFlag,
     LocalStoreFlag,
@@ -17,11 +18,11 @@ from oarlock.cli.command import (
     execute_here,
     group,
     show_log,
+    stop_signal,
 )
 from oarlock.cli.completion import agent_names
 from oarlock.cli.render import show_list
 from oarlock.cli.terminal import say, say_json
-from oarlock.cli.worker import stop_signal
 from oarlock.protocol.codec import encode
 
 app = group("Run agents at set times.")
@@ -132,7 +133,7 @@ def delete(name: Name, store: StoreFlag = None) -> None:
 
 
 @app.command()
-def run(retention_days: RetentionFlag = None, drain: DrainFlag = 10.0, store: LocalStoreFlag = None) -> None:
+def run(retention_days: RetentionFlag = None, drain: DrainFlag = DRAIN, store: LocalStoreFlag = None) -> None:
     """Fire schedules, enforce deadlines and continue runs that lost their process, until it is stopped."""
 
     async def body(rt: Runtime) -> None:

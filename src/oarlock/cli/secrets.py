@@ -9,9 +9,7 @@ import typer
 from oarlock import ConfigError, Runtime
 from oarlock.cli.command import JsonFlag, StoreFlag, execute, group
 from oarlock.cli.render import age, show_list
-from oarlock.cli.run import piped
-from oarlock.cli.terminal import say
-from oarlock.tools.threads import in_thread
+from oarlock.cli.terminal import read_piped, say
 
 app = group("Store and delete secrets. Their values are never shown.")
 
@@ -40,7 +38,7 @@ def set_(
     async def body(rt: Runtime) -> None:
         if misplaced:
             raise ConfigError("A value on the command line stays in your shell's history. Type it in, or pipe it.")
-        await rt.secrets.set(name, typed or re.sub(r"\n\Z", "", await in_thread(piped)))
+        await rt.secrets.set(name, typed or re.sub(r"\n\Z", "", await read_piped()))
         say(f"Stored {name}. Name it as ${{secret:{name}}}.")
 
     execute(store, body)

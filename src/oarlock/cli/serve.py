@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from oarlock import Runtime, create_app
 from oarlock.cli.command import (
+    DRAIN,
     Body,
     DrainFlag,
     LocalStoreFlag,
@@ -28,7 +29,7 @@ from oarlock.runtime import token as tokens
 from oarlock.store import location
 from oarlock.tools.threads import in_thread
 
-LOOPBACK, PORT, MAX_ACTIVE_RUNS, DRAIN = "127.0.0.1", 2137, 1000, 10.0
+LOOPBACK, PORT, MAX_ACTIVE_RUNS = "127.0.0.1", 2137, 1000
 PortFlag = Annotated[int, Option(min=0, max=65535, help="The server's port. With 0, any that is free.")]
 _VIEWS = {"run": "runs", "ses": "chat", "req": "inbox"}
 

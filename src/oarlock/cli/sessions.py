@@ -25,9 +25,8 @@ def _line(info: SessionInfo) -> str:
     )
 
 
-def _made(info: SessionInfo, as_json: bool) -> int:
+def _made(info: SessionInfo, as_json: bool) -> None:
     say_json(encode(info)) if as_json else say(info.id, err=False)
-    return 0
 
 
 def _points(at: str | None, before: str | None) -> dict[str, Any]:
@@ -45,16 +44,15 @@ def list_(
 ) -> None:
     """List the sessions, newest first."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         found = await rt.sessions.list(limit=limit, after=after, cwd=cwd)
         if as_json:
             say_json(encode({"items": found}))
-            return 0
+            return
         for info in found:
             say(_line(info), err=False)
         if len(found) in (0, limit):
             say(f"For more: --after {found[-1].id}" if found else "There are no sessions.", "dim")
-        return 0
 
     execute(store, body)
 
@@ -63,12 +61,12 @@ def list_(
 def show(id: Id, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
     """Show a session and its runs. `oarlock logs` has what was said."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         info = await rt.sessions.get(id)
         runs = [run for run in await rt.runs.list(info.root_id) if info.id in (info.root_id, run.session_id)]
         if as_json:
             say_json(encode({"session": info, "runs": runs}))
-            return 0
+            return
         say(_line(info), err=False)
         for label, value in (("Folder", info.cwd), ("Forked from", info.forked_from)):
             say(f"{label}: {value}\n" if value else "", err=False, end="")
@@ -77,7 +75,6 @@ def show(id: Id, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
             depths[run.id] = depths.get(run.parent_id, 0) + 1
             about = f"{run.status:10} from event {run.seq}  {dollars(run.cost_usd)}  {who(run)}"
             say(f"{'  ' * depths[run.id]}{run.id}  {about}".rstrip(), err=False)
-        return 0
 
     execute(store, body)
 
@@ -88,10 +85,9 @@ def rename(
 ) -> None:
     """Give a session a title."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         info = await rt.sessions.rename(id, title)
         say_json(encode(info)) if as_json else say(_line(info), err=False)
-        return 0
 
     execute(store, body)
 
@@ -102,10 +98,9 @@ def export(
 ) -> None:
     """Write a session, with its subagents and attachments, as JSON lines."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         data = await rt.sessions.export(id)
         say_json(data.removesuffix(b"\n")) if file == "-" else write_new(file, data, 0o600)
-        return 0
 
     execute(store, body)
 
@@ -126,8 +121,8 @@ def import_(
         except OSError as error:
             raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
 
-    async def body(rt: Runtime) -> int:
-        return _made(await rt.sessions.import_(await in_thread(read), trust=trust, name=file), as_json)
+    async def body(rt: Runtime) -> None:
+        _made(await rt.sessions.import_(await in_thread(read), trust=trust, name=file), as_json)
 
     execute(store, body)
 
@@ -136,11 +131,10 @@ def import_(
 def delete(ids: Annotated[list[str], Argument(help="The sessions.")], store: StoreFlag = None) -> None:
     """Delete sessions for good, with their subagents and attachments."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         for id in dict.fromkeys([(await rt.sessions.get(id)).id for id in ids]):
             await rt.sessions.delete(id)
             say(f"Deleted {id}.")
-        return 0
 
     execute(store, body)
 
@@ -159,8 +153,8 @@ def prune(days: Annotated[float, Option(help="How long they have been idle.")], 
 def fork(id: Id, at: At = None, before: Before = None, store: StoreFlag = None, as_json: JsonFlag = False) -> None:
     """Copy a session's conversation, or its start, and print the new id."""
 
-    async def body(rt: Runtime) -> int:
-        return _made(await rt.sessions.fork(id, **_points(at, before)), as_json)
+    async def body(rt: Runtime) -> None:
+        _made(await rt.sessions.fork(id, **_points(at, before)), as_json)
 
     execute(store, body)
 
@@ -188,8 +182,7 @@ def rewind(
 def reindex(store: StoreFlag = None) -> None:
     """Derive the lists of sessions, runs and requests from the logs again."""
 
-    async def body(rt: Runtime) -> int:
+    async def body(rt: Runtime) -> None:
         say(f"Read {await rt.sessions.reindex()} logs.")
-        return 0
 
     execute(store, body)

@@ -9,7 +9,8 @@ import termios
 import typer
 
 from oarlock.protocol.codec import well_formed
-from oarlock.tools.threads import Stop, in_stoppable_thread
+from oarlock.protocol.errors import ConfigError
+from oarlock.tools.threads import Stop, in_stoppable_thread, in_thread
 
 # Control characters but tab and newline, and the marks that reorder text.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -75,3 +76,27 @@ async def _read(fd: int, *, pasted: bool) -> str | None:
 
     text = await in_stoppable_thread(read)
     return text.decode(errors="replace").strip() if text else None
+
+
+async def read_piped() -> str:
+    """All of stdin, unless that is a terminal."""
+    return await in_thread(_piped)
+
+
+def _piped() -> str:
+    from oarlock.runtime.prompt import MAX_PROMPT_CHARS
+
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], 2)[0]:
+        say("Waiting for piped input. If there is none, add </dev/null to the command.", "dim")
+    try:
+        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
+            text = stdin.read(MAX_PROMPT_CHARS + 1)
+    except UnicodeDecodeError as error:
+        raise ConfigError(
+            f"The piped input is not UTF-8 text ({error.reason}). Attach images and PDFs with -f."
+        ) from None
+    if len(text) > MAX_PROMPT_CHARS:
+        raise ConfigError(f"The piped input is longer than the limit of {MAX_PROMPT_CHARS:,} characters.")
+    return text

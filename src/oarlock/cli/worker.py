@@ -1,8 +1,6 @@
 """`oarlock worker` and `store`."""
 
-import asyncio
 import logging
-import signal
 import time
 from typing import Annotated
 
@@ -10,24 +8,17 @@ import typer
 from typer import Argument, Option
 
 from oarlock import Runtime
-from oarlock.cli.command import DrainFlag, LocalStoreFlag, RetentionFlag, execute_here, show_log
+from oarlock.cli.command import DRAIN, DrainFlag, LocalStoreFlag, RetentionFlag, execute_here, show_log, stop_signal
 from oarlock.cli.terminal import say
 
 app = typer.Typer(help="Work on a whole store.", no_args_is_help=True, rich_markup_mode=None)
-
-
-def stop_signal() -> asyncio.Event:
-    stopped = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    return stopped
 
 
 def worker(
     max_active_runs: Annotated[int, Option(help="The most runs that it hosts at once.")] = 50,
     host_id: Annotated[str | None, Option(help="Whose files it has. Default: OARLOCK_HOST, or the host name.")] = None,
     retention_days: RetentionFlag = None,
-    drain: DrainFlag = 10.0,
+    drain: DrainFlag = DRAIN,
     store: LocalStoreFlag = None,
 ) -> None:
     """Take up detached runs and those that lost their process, fire schedules and enforce deadlines."""

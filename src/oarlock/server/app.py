@@ -35,6 +35,8 @@ _STATUSES = {
     **dict.fromkeys((errors.ConfigError, errors.HookError), 400),
     errors.OarlockError: 503,
 }
+#: What a route's function may take that comes from elsewhere: the app, the body or a header.
+_NOT_IN_THE_QUERY = {"rt", "request", "data", "header_key", "last"}
 _CODES = {404: errors.NotFoundError.code, 405: "method", HTTP_413_REQUEST_ENTITY_TOO_LARGE: "too_large"}
 
 
@@ -92,14 +94,7 @@ async def _before(request: Request[Any, Any, Any]) -> None:
     current.set(request)
     # A misspelt filter must not go unnoticed.
     handler: Any = request.route_handler
-    known = handler.parsed_fn_signature.parameters.keys() - {
-        "rt",
-        "request",
-        "data",
-        "header_key",
-        "last",
-        *request.path_params,
-    }
+    known = handler.parsed_fn_signature.parameters.keys() - _NOT_IN_THE_QUERY - request.path_params.keys()
     for name in request.query_params.keys() - known:
         raise errors.ConfigError(f"There is no parameter {name!r:.100}. {suggestion(name, sorted(known))}")
 

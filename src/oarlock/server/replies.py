@@ -56,9 +56,12 @@ def problem_of(error: OarlockError) -> Problem:
     return Problem(error.code, str(error), getattr(error, "field", None) or None)
 
 
+def option_of(field: str) -> str:
+    return "output_type" if field == "output_schema" else field
+
+
 def options_of(given: RunOptions | None) -> dict[str, Any]:
-    options = {name: value for name, value in asdict(given or RunOptions()).items() if value is not None}
-    return {"output_type" if name == "output_schema" else name: value for name, value in options.items()}
+    return {option_of(name): value for name, value in asdict(given or RunOptions()).items() if value is not None}
 
 
 async def attachments_of(rt: Runtime, body: Input) -> list[Attachment]:

@@ -26,6 +26,7 @@ from oarlock.server.replies import (
     attachments_of,
     download,
     numbered,
+    option_of,
     options_of,
     outcome,
     page,
@@ -37,8 +38,7 @@ from oarlock.server.replies import (
 async def _handle(rt: Runtime, id: str, body: api.SessionRun | api.Reconfigured) -> Session:
     """It is never closed, as that would cancel the session's run."""
     session = await rt.open(resume=id)
-    reset = ["output_type" if name == "output_schema" else name for name in body.reset]
-    session.configure(**dict.fromkeys(reset) | options_of(body.options))
+    session.configure(**dict.fromkeys(map(option_of, body.reset)) | options_of(body.options))
     return session
 
 
