@@ -48,7 +48,8 @@ lint: setup node_modules/.installed
 	$(NODE_BIN)/biome ci --error-on-warnings
 
 bench: setup
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/environments.py $(UV)
+	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/inbox.py
 	$(BIN)/python benchmarks/streams.py
 	$(BIN)/python benchmarks/page.py
