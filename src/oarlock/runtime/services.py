@@ -75,6 +75,11 @@ class Services:
         """Whether a run that can go on again is left to the workers too."""
         return self.detach and not self.worker
 
+    def reopen(self) -> None:
+        """After it has stopped, and maybe on another event loop."""
+        self.slots = asyncio.Semaphore(self.max_active_runs) if self.max_active_runs else None
+        self.closed = self.stopped = False
+
     def check_open(self) -> None:
         if self.closed:
             raise UnavailableError("This runtime is closed.")
