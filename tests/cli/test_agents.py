@@ -8,9 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
-from oarlock.cli import app
 from oarlock.protocol.names import COMMANDS
 from oarlock.testing import Call, Turn
 from tests.runners.graph.test_example import listed
@@ -27,7 +25,7 @@ def ok(*args, **options):
 
 
 def test_no_agent_can_be_named_as_a_command():
-    assert set(get_command(app).commands) == set(COMMANDS)
+    assert set(re.findall(r"^  (\w+)  ", ok("--help").partition("Commands:")[2], re.M)) == set(COMMANDS)
 
 
 def test_the_starters_finish_unasked_with_only_an_openrouter_key(serve, work, monkeypatch):

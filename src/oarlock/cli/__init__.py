@@ -1,48 +1,48 @@
 """The `oarlock` command."""
 
+import gc
 import os
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from oarlock.cli import (
-    agents,
-    bundle,
-    chat,
-    completion,
-    demo,
-    inbox,
-    install,
-    logs,
-    memory,
-    new,
-    project,
-    run,
-    runners,
-    runs,
-    schedules,
-    secrets,
-    serve,
-    sessions,
-    worker,
-)
-from oarlock.protocol.names import RESERVED
+from oarlock.cli.catalog import CATALOG, COMPLETION_VARIABLE, built, pass_absent_flags
 
 
-class _OrAgent(TyperGroup):
-    """A word that is no command names a saved agent."""
+class _Commands(TyperGroup):
+    """A command is loaded when it is used. A word that is no command names a saved agent."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        pass_absent_flags(self)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(CATALOG)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name in CATALOG and cmd_name not in self.commands:
+            self.add_command(built(cmd_name))
+        return self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in CATALOG.items()])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        from oarlock.protocol.names import RESERVED
+
         names_agent = args[0] not in RESERVED and not args[0].startswith("-")
         return super().resolve_command(ctx, ["run", "--agent", *args] if names_agent else args)
 
     def shell_complete(self, ctx: Any, incomplete: str) -> Any:
-        return [*super().shell_complete(ctx, incomplete), *completion.agent_items(incomplete)]
+        from oarlock.cli.completion import agent_items
+
+        return [*super().shell_complete(ctx, incomplete), *agent_items(incomplete)]
 
 
 app = typer.Typer(
-    cls=_OrAgent,
+    cls=_Commands,
     help='Run AI agents. `oarlock NAME "input"` runs a saved one, such as researcher, summarizer or coder.\n\n'
     "Exit codes: 0 success, 1 failed, 2 usage, 3 waiting on a person, 130 interrupted.",
     no_args_is_help=True,
@@ -50,17 +50,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (
-    *(run.run, chat.chat, inbox.pending, inbox.answer, inbox.resume, inbox.cancel, logs.logs, run.compact, new.new),
-    *(install.tools, install.models, runners.runners, runs.cost, install.brief, install.doctor, bundle.bundle),
-    *(serve.serve, worker.worker, serve.token, serve.mcp, runners.acp, project.trust, completion.completion, demo.demo),
-):
-    app.command()(command)
-for module in (agents, runs, sessions, schedules, memory, secrets):
-    app.add_typer(module.app, name=module.__name__.rpartition(".")[2])
-app.command("open")(serve.open_)
-app.add_typer(worker.app, name="store")
-app.add_typer(install.skill, name="skill")
 
 
 def _print_version(asked: bool) -> None:
@@ -75,11 +64,15 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    pass
+    # The command is loaded by now. What was imported stays, so no collection need look through it, even at exit.
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
-    if completion.VARIABLE in os.environ:
+    gc.disable()  # Until the command is loaded: importing makes many objects, and next to no garbage.
+    if COMPLETION_VARIABLE in os.environ:
         from typer.completion import completion_init  # type: ignore[attr-defined]
 
         completion_init()

@@ -7,17 +7,16 @@ from typing import Annotated, Any, Literal
 from typer import Argument
 
 from oarlock import OarlockError, Runtime, connect
+from oarlock.cli.catalog import COMPLETION_VARIABLE
 from oarlock.cli.command import server_in
 from oarlock.cli.terminal import say
-
-VARIABLE = "_OARLOCK_COMPLETE"
 
 
 def completion(shell: Annotated[Literal["bash", "zsh", "fish"], Argument(help="bash, zsh or fish.")]) -> None:
     """Print a shell's completion script. In ~/.bashrc: eval "$(oarlock completion bash)"."""
     from typer.completion import get_completion_script  # type: ignore[attr-defined]
 
-    say(get_completion_script(prog_name="oarlock", complete_var=VARIABLE, shell=shell), err=False)
+    say(get_completion_script(prog_name="oarlock", complete_var=COMPLETION_VARIABLE, shell=shell), err=False)
 
 
 def agent_names(incomplete: str) -> list[str]:
