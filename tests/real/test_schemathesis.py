@@ -27,7 +27,7 @@ async def test_no_request_gets_a_500_or_an_answer_outside_the_schema(start, mode
     # Generated ids name nothing, so most of the time it is given ones that do.
     request = waiting.pending[0].id
     known = {
-        "runs": {"id": [ended.run_id, waiting.run_id], "other": [ended.run_id], "token": [request]},
+        "runs": {"id": [ended.run_id, waiting.run_id], "other": [ended.run_id], "request_id": [request]},
         "sessions": {"id": [ended.session_id, waiting.session_id]},
         "requests": {"id": [request]},
         "files": {"id": [file.id]},
