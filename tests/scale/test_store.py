@@ -52,7 +52,7 @@ def test_without_the_extra_it_says_how_to_add_it(store, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("oarlock.store.postgres")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(ConfigError, match=r"pip install 'oarlock\[postgres\]'"):
+    with pytest.raises(ConfigError, match=r"pip install .*'procrastinate.*' 'psycopg\[binary,pool\]"):
         Runtime(store)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from importlib.metadata import distribution
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ import oarlock
 from oarlock import ConfigError, Runtime
 from oarlock.cli.command import execute_here
 from oarlock.cli.terminal import say
+from oarlock.protocol.extras import requirements
 
 #: The digest of each file as it was written, which tells ours from the user's.
 MANIFEST = ".bundle.json"
@@ -54,14 +56,8 @@ def _files() -> dict[str, bytes]:
 
 
 def _project() -> str:
-    from importlib.metadata import distribution
-
     installed = distribution("oarlock")
-    extras: dict[str, list[str]] = {"": []}
-    for line in installed.requires or ():
-        requirement, _, extra = line.partition("; extra == ")
-        extras.setdefault(extra.strip("'\""), []).append(requirement)
-    lists = {name: json.dumps(needed, indent=4) for name, needed in extras.items()}
+    lists = {name: json.dumps(needed, indent=4) for name, needed in requirements().items()}
     return "\n".join(
         [
             '[build-system]\nrequires = ["hatchling>=1.27"]\nbuild-backend = "hatchling.build"\n',

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import ClassVar
 
 from oarlock.protocol.events import Result
+from oarlock.protocol.extras import install_command
 
 
 class OarlockError(Exception):
@@ -173,7 +174,7 @@ def needing(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ConfigError(f"{what} needs {error.name}. Add it with: pip install 'oarlock[{extra}]'") from None
+        raise ConfigError(f"{what} needs {error.name}. Add it with: {install_command(extra)}") from None
 
 
 def _family(kind: type[OarlockError]) -> list[type[OarlockError]]:

@@ -38,6 +38,7 @@ class Known(NamedTuple):
 
     title: str
     command: tuple[str, ...]
+    #: The command that installs it. Claude Code comes with an extra of ours, whose command depends on the environment.
     install: str
     protocol: Literal["claude", "codex", "acp"] = "acp"
     capabilities: Capabilities = _can(tools=_ACP_NAMES, every_call=False)
@@ -54,7 +55,7 @@ CATALOG = {
     "claude": Known(
         "Claude Code",
         ("claude",),
-        "pip install 'oarlock[claude]'",
+        "",
         "claude",
         _can(*_CLAUDE_OWN, tools=_CLAUDE_TOOLS, every_call=True),
         "2.1.358",

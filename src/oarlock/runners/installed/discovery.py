@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from oarlock.protocol.errors import ConfigError
+from oarlock.protocol.extras import install_command
 from oarlock.runners.contract import Capabilities
 from oarlock.runners.installed.catalog import Known, override_variable
 from oarlock.tools.threads import Stop, in_stoppable_thread
@@ -81,7 +82,7 @@ def locate(name: str, known: Known, env: Mapping[str, str]) -> RunnerInfo:
         capabilities=known.capabilities,
         path=path,
         problem=None if path else problem,
-        install=known.install,
+        install=install_command("claude") if known.protocol == "claude" else known.install,
         tested=known.tested,
     )
 
