@@ -3,17 +3,21 @@
 import subprocess
 import sys
 
-from oarlock import Hook, query, run_sync
+from oarlock import Hook, HookInput, query, run_sync
 
 
-def log(hook):
+def log(hook: HookInput) -> None:
     print(f"edited {hook.input['file_path']}")
 
 
-def until_green(hook):
+def until_green(hook: HookInput) -> str | None:
     tests = subprocess.run([sys.executable, "-B", "-m", "unittest"], cwd=hook.cwd, capture_output=True, text=True)
     return f"The tests fail:\n{tests.stderr}" if tests.returncode else None
 
 
-hooks = {"PostToolUse": Hook(log, matcher="Edit|Write"), "Stop": Hook(until_green, timeout=600)}
-print(run_sync(query("Make the tests pass.", permission_mode="acceptEdits", hooks=hooks)).text)
+events = query(
+    "Make the tests pass.",
+    permission_mode="acceptEdits",
+    hooks={"PostToolUse": Hook(log, matcher="Edit|Write"), "Stop": Hook(until_green, timeout=600)},
+)
+print(run_sync(events).text)

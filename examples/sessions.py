@@ -6,7 +6,7 @@ import sys
 from oarlock import Runtime
 
 
-async def main(runner):
+async def main(runner: str) -> None:
     async with Runtime() as rt:
         (await rt.discover(runner)).require(runner)
         one, two = await rt.open(runner=runner), await rt.open(runner=runner)

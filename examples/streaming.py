@@ -5,7 +5,7 @@ import asyncio
 from oarlock import query
 
 
-async def main():
+async def main() -> None:
     async for event in query("Find and fix the bug in auth.py", allowed_tools=["Read", "Edit", "Bash"]):
         if event.type == "text_delta":
             print(event.text, end="")

@@ -13,7 +13,7 @@ AGENTS = {
 }
 
 
-async def main():
+async def main() -> None:
     async for event in query("Have the auditor check each Python file, and sum up.", agents=AGENTS):
         if event.type == "child" and event.event.type == "tool_started":
             print(f"{event.agent}: {event.event.name} {event.event.summary}")
