@@ -1,4 +1,7 @@
-"""Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`."""
+"""Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`.
+
+Given the names of folders there, it installs only those.
+"""
 
 import os
 import shutil
@@ -9,13 +12,15 @@ from pathlib import Path
 
 from tests.postgres import programs
 
-ROOT = Path(__file__).resolve().parents[2] / ".cache" / "real"
+CHECKOUT = Path(__file__).resolve().parents[2]
+ROOT = CHECKOUT / ".cache" / "real"
 LLAMA_BUILD = "9222"
 LLAMA = ROOT / f"llama.cpp-{LLAMA_BUILD}"
 LLAMA_SERVER = LLAMA / "bin" / "llama-server"
 BUBBLEWRAP = ROOT / "bubblewrap"
 MCP_SERVERS = ROOT / "mcp-servers"
 AGENTS = ROOT / "agents"
+NEWEST_PYTHON = ROOT / "python-3.13"
 MODEL_REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MODEL = ROOT / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
 
@@ -74,24 +79,26 @@ COMPONENTS = {
     LLAMA: conda(f"llama.cpp={LLAMA_BUILD}=cpu*"),
     MODEL: install_model,
     ROOT / "ripgrep": conda("ripgrep=15.2.0"),
+    NEWEST_PYTHON: conda("python=3.13"),
     BUBBLEWRAP: conda("bubblewrap=0.11.1"),
     AGENTS: npm("@openai/codex@0.177.3", "opencode-ai@1.19.5"),
     MCP_SERVERS: npm(*(f"@modelcontextprotocol/server-{name}@2026.8.31" for name in ("filesystem", "everything"))),
 }
 
 
-def main():
+def main(names):
     ROOT.mkdir(parents=True, exist_ok=True)
-    install_from_debian()
-    for target, install in COMPONENTS.items():
+    if not names:
+        install_from_debian()
+    for target in [ROOT / name for name in names] or COMPONENTS:
         done = target.with_name(f"{target.name}.installed")
         if not (done.exists() and target.exists()):
             print(f"Installing {target.name}", flush=True)
             done.unlink(missing_ok=True)
             shutil.rmtree(target, ignore_errors=True)
-            install(target)
+            COMPONENTS[target](target)
             done.touch()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
