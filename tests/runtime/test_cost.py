@@ -45,6 +45,21 @@ async def test_it_adds_up_exactly_and_says_what_is_unpriced(rt, serve):
             await rt.cost(**wrong)
 
 
+async def test_reading_a_log_in_again_counts_it_once_and_an_untrusted_one_not_at_all(rt, serve):
+    serve([dime(), dime()])
+    ids = [(await rt.run(name, "Go", model="anthropic:dime")).session_id for name in ("coder", "summarizer")]
+    before, data = await rt.cost(), await rt.sessions.export(ids[0])
+    assert [row.cost_usd for row in before.items] == [0.1, 0.1]
+    await rt.sessions.delete(ids[0])
+    await rt.sessions.reindex()
+    assert await rt.cost() == before
+    await rt.sessions.import_(data, trust=True)
+    assert await rt.cost() == before
+    await rt.sessions.delete(ids[0])
+    await rt.sessions.import_(data)
+    assert (await rt.cost()).items == before.items[1:]
+
+
 @pytest.mark.parametrize("cap", ["max_daily_usd", "max_monthly_usd"])
 async def test_a_cap_counts_all_of_an_agents_runs_and_those_that_it_calls(rt, serve, cap):
     server = serve([dime(), dime("", Call("helper", input="Go")), dime(), dime()])

@@ -25,6 +25,8 @@ def checked_days(days: float) -> float:
 
 
 class Sessions:
+    """The sessions in the store."""
+
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
 
@@ -99,6 +101,7 @@ class Sessions:
         ids = await lookups.root_ids(self._store)
         for id in ids:
             await whole.reindex(self._store, id)
+        await whole.total_again(self._store)
         return len(ids)
 
     async def _root(self, id: str) -> str:

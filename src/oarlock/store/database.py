@@ -25,7 +25,7 @@ class Rows(Protocol):
 class Connection(Protocol):
     """On SQLite a job that writes has the database to itself. On PostgreSQL it has only what it locks.
 
-    Locks are taken in one order: a session's row, then `blobs`, then `changes`.
+    Locks are taken in one order: a session's row, its lane of the spend, `blobs`, `changes`.
     """
 
     dialect: Dialect

@@ -29,11 +29,12 @@ _FIRST = Migration(
         title TEXT,
         cwd TEXT,
         host TEXT,
+        metadata BLOB,
         forked_from TEXT,
         created_at DOUBLE PRECISION NOT NULL,
         updated_at DOUBLE PRECISION NOT NULL
     );
-    CREATE INDEX sessions_by_cwd ON sessions (cwd);
+    CREATE INDEX sessions_by_cwd ON sessions (cwd, created_at, id);
     CREATE INDEX sessions_by_root ON sessions (root_id);
     CREATE INDEX sessions_by_age ON sessions (created_at, id) WHERE id = root_id;
 
@@ -68,6 +69,8 @@ _FIRST = Migration(
     CREATE INDEX runs_by_root ON runs (root_id, seq);
     CREATE INDEX runs_by_age ON runs (started_at, id) WHERE parent_id IS NULL;
     CREATE INDEX runs_by_agent ON runs (agent, started_at, id) WHERE agent != '';
+    CREATE INDEX runs_by_status ON runs (status, started_at, id) WHERE status != 'success' AND parent_id IS NULL;
+    CREATE INDEX runs_by_schedule ON runs (schedule, started_at, id) WHERE schedule != '';
     CREATE INDEX scheduled_runs ON runs (schedule) WHERE schedule != '' AND ended_at IS NULL;
     CREATE INDEX runnable_runs ON runs (started_at) WHERE runnable = 1;
 
@@ -94,19 +97,31 @@ _FIRST = Migration(
     CREATE INDEX uses_by_blob ON blob_uses (digest);
 
     CREATE TABLE spend (
+        root_id TEXT NOT NULL,
         day TEXT NOT NULL,
         callers TEXT NOT NULL,
         model TEXT NOT NULL,
-        root_id TEXT NOT NULL,
         agent TEXT NOT NULL,
         calls BIGINT NOT NULL,
         unpriced_calls BIGINT NOT NULL,
         input_tokens BIGINT NOT NULL,
         output_tokens BIGINT NOT NULL,
         nanodollars BIGINT NOT NULL,
-        PRIMARY KEY (day, callers, model, root_id)
+        PRIMARY KEY (root_id, day, callers, model)
     ) WITHOUT ROWID;
-    CREATE INDEX spend_by_root ON spend (root_id);
+    CREATE TABLE spend_totals (
+        lane INTEGER NOT NULL,
+        day TEXT NOT NULL,
+        callers TEXT NOT NULL,
+        model TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        calls BIGINT NOT NULL,
+        unpriced_calls BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        nanodollars BIGINT NOT NULL,
+        PRIMARY KEY (day, callers, model, lane)
+    ) WITHOUT ROWID;
 
     CREATE TABLE agents (
         name TEXT NOT NULL,

@@ -18,7 +18,7 @@ _ACTIVE_RUN = "SELECT r.id, r.payer, r.callers FROM sessions s JOIN runs r ON r.
 def project(db: Connection, event: Event, data: bytes) -> None:
     inner = event.event if event.type == "child" else event
     if inner.type == "assistant" or inner.type == "spent":
-        spend.add(db, inner)
+        spend.add(db, event.session_id, inner)
     # From the stored bytes, so that the tables hold no text that the log does not.
     elif event.type in _PROJECTED or inner.type in ("run_started", "user", "result"):
         _apply(db, decode_event(data))
@@ -43,14 +43,14 @@ def _apply(db: Connection, event: Event) -> None:
                 "UPDATE runs SET runnable = 1, status = ? WHERE id = ?", ("queued" if event.queued else "running", run)
             )
         case "configured":
-            db.execute(
-                "UPDATE sessions SET cwd = ?, host = ? WHERE id = ?", (event.setup.cwd, event.setup.host, session)
-            )
+            setup = event.setup
+            values = setup.cwd, setup.host, encode(setup.metadata) if setup.metadata else None, session
+            db.execute("UPDATE sessions SET cwd = ?, host = ?, metadata = ? WHERE id = ?", values)
         case "user":
             _entitle(db, event)
         case "imported" if not event.trusted:
             # Or a file could use up an agent's cap.
-            db.execute("DELETE FROM spend WHERE root_id = ?", (session,))
+            spend.forget(db, session)
         case "renamed":
             db.execute("UPDATE sessions SET title = ? WHERE id = ?", (event.title, session))
         case "forked":

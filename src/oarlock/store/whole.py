@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from oarlock.protocol.codec import decode_event
 from oarlock.protocol.errors import ConfigError, SessionBusyError
+from oarlock.store import spend
 from oarlock.store.database import Connection
 from oarlock.store.files import drop_blobs
 from oarlock.store.log import Store, decoded, put_blobs
@@ -36,7 +37,7 @@ async def add(store: Store, whole: Whole, now: float) -> None:
     root_id = whole.root_id
 
     def work(db: Connection) -> None:
-        db.execute("DELETE FROM spend WHERE root_id = ?", (root_id,))
+        spend.forget(db, root_id)
         try:
             db.execute(
                 "INSERT INTO sessions (id, root_id, seq, created_at, updated_at) VALUES (?, ?, ?, ?, ?)",
@@ -74,11 +75,16 @@ async def delete(store: Store, root_id: str, *, if_idle_since: float | None = No
     await store.db.run(work, writes=True)
 
 
+async def total_again(store: Store) -> None:
+    await store.db.run(spend.total_again, writes=True)
+
+
 async def reindex(store: Store, root_id: str) -> None:
     def work(db: Connection) -> None:
         if not _locked(db, root_id):
             return
-        for table in ("runs", "requests", "spend"):
+        spend.forget(db, root_id)
+        for table in ("runs", "requests"):
             db.execute(f"DELETE FROM {table} WHERE root_id = ?", (root_id,))
         db.execute("DELETE FROM sessions WHERE root_id = ? AND id != root_id", (root_id,))
         db.execute("UPDATE sessions SET run_id = NULL, title = NULL, forked_from = NULL WHERE id = ?", (root_id,))
