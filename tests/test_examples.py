@@ -1,9 +1,12 @@
 """Every program in examples/, as a process of its own against the loopback server."""
 
+import json
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
+from starlette.testclient import TestClient
 
 from oarlock.cli.demo import FILES
 from oarlock.testing import Call
@@ -49,10 +52,33 @@ def run(path, *args):
     return done.stdout
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted({*EXAMPLES.glob("*.py")} - {EXAMPLES / "web_app.py"}), ids=lambda path: path.stem
+)
 def test_example(path, serve, work):
     script, expected = CASES[path.stem]
     write(work, FILES)
     serve(script)
     printed = run(path, run(path).strip()) if path.stem == "resume" else run(path)
     assert [part for part in expected if part not in printed] == [], printed
+
+
+def test_the_web_app_refunds_after_an_approval_that_comes_after_a_restart(serve):
+    serve([Call("refund", order=7), last, first])
+
+    def started():
+        return TestClient(runpy.run_path(str(EXAMPLES / "web_app.py"))["app"], headers={"x-user": "u1"})
+
+    def result(response):
+        return json.loads(response.text.splitlines()[-1])
+
+    with started() as web:
+        waiting = result(web.post("/chat", content="Refund order 7"))
+    with started() as web:
+        (asked,) = web.get("/approvals").json()
+        assert (waiting["status"], asked["user"]) == ("waiting", "u1")
+        assert result(web.post(f"/approvals/{asked['id']}"))["text"] == "Order 7 of u1 is refunded."
+        assert "already answered" in web.post(f"/approvals/{asked['id']}").json()["error"]
+        again = f"/chat?session={waiting['session_id']}"
+        assert web.post(again, content="What did I ask?", headers={"x-user": "u2"}).status_code == 404
+        assert result(web.post(again, content="What did I ask?"))["text"] == "Refund order 7"

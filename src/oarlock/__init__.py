@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from oarlock.client import connect
+    from oarlock.client.runtime import RemoteRuntime
     from oarlock.models.contract import Model, ModelRequest, Reply
     from oarlock.permissions.decisions import Allow, Ask, Deny, Halt, Rewrite
     from oarlock.protocol.codec import decode_event, encode_event
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
         ToolError,
         UnavailableError,
     )
-    from oarlock.protocol.events import Event, Result
+    from oarlock.protocol.events import Event, Result, Status
     from oarlock.protocol.fold import Transcript, fold
     from oarlock.protocol.graph import Edge, Gate, Graph, Node
     from oarlock.protocol.records import (
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
         ModelInfo,
         RunDetail,
         RunInfo,
+        RunStatus,
         RuntimeInfo,
         Schedule,
         SecretInfo,
@@ -57,7 +59,7 @@ if TYPE_CHECKING:
         ToolInfo,
     )
     from oarlock.protocol.requests import Answer, Question, Request
-    from oarlock.protocol.spec import AgentSpec, McpServer, Permissions, Sandbox, Subagent
+    from oarlock.protocol.spec import AgentSpec, Effort, McpServer, PermissionMode, Permissions, Sandbox, Subagent
     from oarlock.runners import (
         Capabilities,
         Coalescer,
@@ -70,7 +72,7 @@ if TYPE_CHECKING:
         resolve_tool_meta,
         runner_from_stream,
     )
-    from oarlock.runners.hooks import Hook, HookInput
+    from oarlock.runners.hooks import Hook, HookEvent, HookInput
     from oarlock.runners.installed.discovery import Report, RunnerInfo
     from oarlock.runtime.default import create_agent, query, run_sync
     from oarlock.runtime.options import Options
@@ -79,7 +81,7 @@ if TYPE_CHECKING:
     from oarlock.runtime.session import Session
     from oarlock.runtime.stream import EventStream
     from oarlock.server import create_app
-    from oarlock.tools.builtin import base_tools
+    from oarlock.tools.builtin import WebFetch, base_tools
     from oarlock.tools.contract import Attachment, Tool, ToolContext, ToolReply
     from oarlock.tools.function import tool
 
@@ -104,6 +106,7 @@ __all__ = [
     "CostRow",
     "Deny",
     "Edge",
+    "Effort",
     "Event",
     "EventStream",
     "FileInfo",
@@ -115,6 +118,7 @@ __all__ = [
     "Halt",
     "Hook",
     "HookError",
+    "HookEvent",
     "HookInput",
     "McpServer",
     "MemoryEntry",
@@ -130,8 +134,10 @@ __all__ = [
     "OarlockError",
     "Options",
     "OutputError",
+    "PermissionMode",
     "Permissions",
     "Question",
+    "RemoteRuntime",
     "Reply",
     "Report",
     "Request",
@@ -142,6 +148,7 @@ __all__ = [
     "RunContext",
     "RunDetail",
     "RunInfo",
+    "RunStatus",
     "Runner",
     "RunnerError",
     "RunnerInfo",
@@ -155,6 +162,7 @@ __all__ = [
     "SessionBusyError",
     "SessionInfo",
     "SpecError",
+    "Status",
     "StoreError",
     "StuckError",
     "Subagent",
@@ -168,6 +176,7 @@ __all__ = [
     "TurnResult",
     "UnavailableError",
     "Usage",
+    "WebFetch",
     "base_tools",
     "connect",
     "create_agent",
@@ -187,6 +196,7 @@ __all__ = [
 #: A name is imported when it is first used, so that a command or a worker loads only what it needs.
 _MODULES = {
     "client": "connect",
+    "client.runtime": "RemoteRuntime",
     "models.contract": "Model ModelRequest Reply",
     "permissions.decisions": "Allow Ask Deny Halt Rewrite",
     "protocol.codec": "decode_event encode_event",
@@ -197,20 +207,20 @@ _MODULES = {
         "RequestClosedError RunnerError SecretsKeyError SessionBusyError SpecError StoreError StuckError ToolError "
         "UnavailableError"
     ),
-    "protocol.events": "Event Result",
+    "protocol.events": "Event Result Status",
     "protocol.fold": "Transcript fold",
     "protocol.graph": "Edge Gate Graph Node",
     "protocol.records": (
         "AgentVersion Change Comparison CostReport CostRow FileInfo Finding MemoryEntry ModelInfo RunDetail "
-        "RunInfo RuntimeInfo Schedule SecretInfo SessionInfo ToolInfo"
+        "RunInfo RunStatus RuntimeInfo Schedule SecretInfo SessionInfo ToolInfo"
     ),
     "protocol.requests": "Answer Question Request",
-    "protocol.spec": "AgentSpec McpServer Permissions Sandbox Subagent",
+    "protocol.spec": "AgentSpec Effort McpServer PermissionMode Permissions Sandbox Subagent",
     "runners": (
         "Capabilities Coalescer RunContext Runner ToolMeta TurnResult gate_tool request_tool_permission "
         "resolve_tool_meta runner_from_stream"
     ),
-    "runners.hooks": "Hook HookInput",
+    "runners.hooks": "Hook HookEvent HookInput",
     "runners.installed.discovery": "Report RunnerInfo",
     "runtime.default": "create_agent query run_sync",
     "runtime.options": "Options",
@@ -219,7 +229,7 @@ _MODULES = {
     "runtime.session": "Session",
     "runtime.stream": "EventStream",
     "server": "create_app",
-    "tools.builtin": "base_tools",
+    "tools.builtin": "WebFetch base_tools",
     "tools.contract": "Attachment Tool ToolContext ToolReply",
     "tools.function": "tool",
 }

@@ -1,11 +1,14 @@
-"""Writes docs/reference/ from the Typer app and the OpenAPI document: `python -m tests.docs.references`."""
+"""Writes docs/reference/ from the package, the Typer app and OpenAPI: `python -m tests.docs.references`."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from tests.docs.commands import Command, Parameter, commands
+from tests.docs.names import names
 from tests.docs.routes import Field, Route, Schema, definition, fields, promised_types, routes, spelled, variants
 
 FOLDER = Path(__file__).resolve().parents[2] / "docs" / "reference"
@@ -17,7 +20,28 @@ _MEDIA = {"text/event-stream": "a stream", "application/octet-stream": "bytes", 
 
 
 def pages() -> dict[Path, str]:
-    return {FOLDER / name: "\n\n".join(parts) + "\n" for name, parts in (("cli.md", _cli()), ("http.md", _http()))}
+    written = {"python.md": _python(), "cli.md": _cli(), "http.md": _http()}
+    return {FOLDER / name: "\n\n".join(parts) + "\n" for name, parts in written.items()}
+
+
+def _python() -> Iterator[str]:
+    yield from ("# Python reference", GENERATED)
+    yield (
+        "What is on this page keeps working in every later release, and so does the "
+        "[Claude Agent SDK drop-in](../claude-agent-sdk.md). Any other module, name, attribute or constructor is "
+        "private. A release may add arguments, fields, event types and choices. [The library](../library.md) is the "
+        "place to start."
+    )
+    for module, found in groupby(names(), attrgetter("module")):
+        yield f"## {module}"
+        for name in found:
+            yield f"### {name.name}"
+            yield "\\\n".join(filter(None, (name.form and f"`{name.form}`", name.doc)))
+            bare = [member for member in name.members if not member.doc and member.facts == ["attribute"]]
+            lines = ["; ".join(f"`{member.form}`" for member in bare)] if bare else []
+            lines += [f"`{m.form}`{m.doc and ': '}{m.doc}" for m in name.members if m not in bare]
+            if lines:
+                yield "\n".join(f"- {line}" for line in lines)
 
 
 def _cli() -> Iterator[str]:

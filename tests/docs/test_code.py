@@ -432,7 +432,7 @@ def test_a_schedule(block):
     assert (schedule.cron, schedule.timezone, run.parse()[0]) == (
         "0 3 * * 1-5",
         "Europe/Berlin",
-        "oarlock schedules run",
+        "oarlock worker",
     )
 
 

@@ -1,6 +1,7 @@
 """The generated references are current, and have something to say of everything."""
 
 from tests.docs.commands import commands
+from tests.docs.names import names
 from tests.docs.references import pages
 from tests.docs.routes import routes
 
@@ -8,6 +9,10 @@ from tests.docs.routes import routes
 def test_they_are_current():
     for path, text in pages().items():
         assert path.read_text() == text, f"{path.name} is stale. Run `python -m tests.docs.references`."
+
+
+def test_each_public_name_is_described():
+    assert [f"{name.module}.{name.name}" for name in names() if not name.doc] == []
 
 
 def test_each_command_argument_and_flag_has_help():

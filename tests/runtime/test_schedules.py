@@ -8,7 +8,7 @@ import pytest
 
 from oarlock import ConfigError, ConflictError, Runtime, SpecError, UnavailableError, tool
 from tests.runners.graph.test_graphs import graph, sh
-from tests.support import OARLOCK, started, until
+from tests.support import OARLOCK, cli, started, until
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ async def test_two_runtimes_fire_it_once_at_local_time_through_a_change_of_the_c
 
 async def test_two_processes_fire_each_time_once(rt):
     await rt.schedules.create("n", agent="job", cron="* * * * * *", input="x", overlap="allow")
-    with started([OARLOCK, "schedules", "run"]) as one, started([OARLOCK, "schedules", "run"]) as two:
+    with started([OARLOCK, "worker"]) as one, started([OARLOCK, "worker"]) as two:
         while len(await rt.runs.list()) < 4:
             await asyncio.sleep(0.05)
         one.terminate(), two.terminate()
@@ -66,6 +66,24 @@ async def test_two_processes_fire_each_time_once(rt):
     assert len({int(run.started_at) for run in runs[:-1]}) == len(runs) - 1 and {run.status for run in runs} == {
         "success"
     }
+
+
+async def test_a_worker_from_cron_does_what_is_due_and_exits(rt, clock, work):
+    await rt.agents.save(graph(sh("a", "sleep 0.2; cat >> fired"), name="slow"))
+    await rt.schedules.create("later", agent="job", cron="@yearly", input="z")
+    clock("2020-01-01 12:00")
+    for agent in ("slow", "asks"):
+        await rt.schedules.create(agent, agent=agent, cron="@yearly", input="x")
+    async with Runtime(detach=True) as sender:
+        await sender.send("slow", "x")
+    for _ in range(2):
+        done = cli("worker", "--once", "--max-active-runs", "1", "--drain", "0")
+        assert (done.returncode, (work / "fired").read_text()) == (0, "xx"), done.stderr
+        assert sorted(run.status for run in await rt.runs.list()) == ["success", "success", "waiting"]
+
+    await rt.schedules.create("keyless", agent="summarizer", cron="@yearly", input="x")
+    done = cli("worker", "--once")
+    assert done.returncode == 1 and "keyless cannot start here" in done.stderr
 
 
 async def test_missed_times_and_overlap(rt, clock):

@@ -10,7 +10,19 @@ from pathlib import Path
 import pytest
 
 import oarlock
-from oarlock import Runtime, Usage, base_tools, create_agent, encode_event, fold, query, run_sync, tool
+from oarlock import (
+    Runtime,
+    ToolContext,
+    UnavailableError,
+    Usage,
+    base_tools,
+    create_agent,
+    encode_event,
+    fold,
+    query,
+    run_sync,
+    tool,
+)
 from oarlock.testing import Call, Fail, ScriptedModel, Turn
 from tests.support import collect, of, replay, results_sent
 
@@ -274,3 +286,38 @@ async def test_a_key_that_is_split_over_deltas_is_blanked_out(split, monkeypatch
 
     events = await collect(query("Go", model=ScriptedModel([Call("leak"), "Done"]), tools=[leak]))
     assert "".join(event.text for event in of("tool_output", events)) == "key sk-[redacted] ends in sk"
+
+
+async def test_tools_and_hooks_see_the_metadata_in_a_subagent_and_after_a_resume():
+    seen = []
+
+    def whose(ctx: ToolContext) -> str:
+        seen.append(ctx.metadata.get("user"))
+        return "noted"
+
+    def note(about):
+        seen.append(about.metadata.get("user"))
+
+    model = ScriptedModel([Call("Agent", prompt="Go"), Call("whose"), "One.", "Two.", *[Call("whose"), "Three."] * 2])
+    code = {"model": model, "tools": ["Agent", whose], "hooks": {"UserPromptSubmit": note, "Stop": note}}
+    first = await create_agent(metadata={"user": "u1"}, **code).prompt("Go")
+    agent = create_agent(resume=first.session_id, **code)
+    await agent.prompt("Again")
+    agent.configure(metadata=None)
+    await agent.prompt("And again")
+    assert seen == ["u1"] * 6 + [None] * 3
+    assert "u1" not in str(model.requests)
+
+
+def test_a_runtime_can_be_entered_again_on_another_loop():
+    rt = Runtime(timers=True, max_active_runs=1)
+
+    async def lifespan():
+        async with rt:
+            runs = [await rt.send("summarizer", "Go", model=ScriptedModel(["Hi."])) for _ in range(2)]
+            assert [(await run.result()).text for run in runs] == ["Hi.", "Hi."]
+            return len(await rt.runs.list())
+
+    assert [asyncio.run(lifespan()) for _ in range(2)] == [2, 4]
+    with pytest.raises(UnavailableError):
+        asyncio.run(rt.run("summarizer", "Go", model=ScriptedModel(["Hi."])))

@@ -7,7 +7,7 @@ import pytest
 
 from oarlock import ConfigError, Runtime, create_agent, query, tool
 from oarlock.testing import Call, ScriptedModel, Stall, Turn
-from tests.support import alive, collect, finished, of, pid_in, python, replay, results_sent, started, until
+from tests.support import OARLOCK, alive, collect, finished, of, pid_in, python, replay, results_sent, started, until
 
 SLEEP = Call("Bash", command="echo $$ > pid; echo ready; sleep 100")
 
@@ -159,9 +159,11 @@ async def test_leaving_a_runtime_leaves_its_run_resumable(serve, work):
 
 async def test_a_session_goes_on_after_its_process_was_killed(serve, work):
     server = serve([SLEEP, "Fine."])
-    with started(python("import oarlock; oarlock.run_sync(oarlock.query('Go', allowed_tools=['Bash']))")) as process:
-        pid = await until(lambda: pid_in(work / "pid"))
+    with started([OARLOCK, "run", "Go", "--allowed-tools", "Bash", "--json"]) as process:
+        # Not by its file: a command can write that in the instant before it is watched.
+        assert any('"tool_output"' in line for line in process.stdout)
         process.kill()
+    pid = pid_in(work / "pid")
     await until(lambda: not alive(pid))
     async with Runtime() as rt:
         session = await rt.open(resume=await rt.latest_session())

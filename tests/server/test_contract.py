@@ -95,6 +95,26 @@ async def test_agents(rt, work):
             await rt.agents.get(name)
 
 
+async def test_metadata_follows_a_session_to_its_requests_and_the_inbox_can_be_narrowed(rt, model):
+    await rt.agents.save({"name": "toucher", "tools": ["Bash"]})
+    model.play(Call("toucher", input="Go"), TOUCH, TOUCH)
+    ours = await rt.open(id="ses_" + "a" * 16, tools=["toucher"], metadata={"user": "Zoë"})
+    assert (await rt.sessions.get("ses_aaaa")).metadata == {"user": "Zoë"}
+    await ours.prompt("Go")
+    other = await (await rt.open()).send("Go")
+    await other.result()
+    assert [request.metadata for request in await rt.pending()] == [{"user": "Zoë"}, {}]
+    (request,) = await rt.pending(ours.id)
+    assert (await rt.sessions.get(request.session_id)).metadata == request.metadata == {"user": "Zoë"}
+    assert (await other.cancel()).status == "cancelled" and await other.cancel() is None
+    assert await rt.pending() == [request] and await rt.pending(other.session_id) == []
+    with pytest.raises(SessionBusyError, match="exists already"):
+        await rt.open(id=ours.id)
+    for wrong in ({"id": "mine"}, {"metadata": {"user": 7}}, {"metadata": {"user": "x" * 10_000}}):
+        with pytest.raises(ConfigError, match=next(iter(wrong))):
+            await rt.open(**wrong)
+
+
 @dataclass
 class Point:
     x: int

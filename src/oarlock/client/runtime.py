@@ -1,4 +1,4 @@
-"""A server's runtime. Its methods are the Runtime's, but for those that take code or stop it."""
+"""A server's runtime."""
 
 from collections.abc import AsyncIterator, Sequence
 from typing import Self, Unpack
@@ -13,6 +13,7 @@ from oarlock.protocol import api
 from oarlock.protocol.answers import Said
 from oarlock.protocol.errors import ConfigError, NotFoundError
 from oarlock.protocol.events import Event, Result
+from oarlock.protocol.ids import check_own_id
 from oarlock.protocol.records import Change, CostReport, Finding, ModelInfo, RuntimeInfo, SessionInfo
 from oarlock.protocol.requests import Request
 from oarlock.runners.installed.discovery import Report, RunnerInfo
@@ -23,6 +24,8 @@ from oarlock.runtime.prompt import Attachments
 
 
 class RemoteRuntime:
+    """What `connect` returns. Its methods are the Runtime's, but for those that take code or stop it."""
+
     def __init__(self, http: Transport) -> None:
         wire = self._wire = Wire(http)
         self._http = http
@@ -49,9 +52,10 @@ class RemoteRuntime:
         return await started(self._wire, "/runs", body, options)
 
     async def open(
-        self, *, agent: str | Spec | None = None, resume: str | None = None, **options: Unpack[Options]
+        self, *, agent: str | Spec | None = None, resume: str | None = None, id: str = "", **options: Unpack[Options]
     ) -> RemoteSession:
-        body = {"agent": fields_of(agent), "options": await self._wire.options(options, new=True)}
+        check_own_id(id, resume)
+        body = {"id": id, "agent": fields_of(agent), "options": await self._wire.options(options, new=True)}
         if resume is None:
             return RemoteSession(self._wire, await self._http.send("POST", "/sessions", SessionInfo, body), options)
         if agent is not None:
@@ -67,8 +71,10 @@ class RemoteRuntime:
         async for data in self._http.stream("/changes", after):
             yield msgspec.json.decode(data, type=Change)
 
-    async def pending(self, *, limit: int | None = None, after: str | None = None) -> list[Request]:
-        return await self._http.items("/runs/pending", Request, limit, after)
+    async def pending(
+        self, session_id: str | None = None, *, limit: int | None = None, after: str | None = None
+    ) -> list[Request]:
+        return await self._http.items("/runs/pending", Request, limit, after, session_id=session_id)
 
     async def request(self, id: str) -> Request:
         return await self._http.get(f"/requests/{part(id)}", Request)

@@ -62,7 +62,7 @@ async def finished(starting: Awaitable["RemoteRun"]) -> Result:
         return await (await asyncio.shield(run)).result()
     except asyncio.CancelledError:
         with suppress(OarlockError):
-            await (await run)._cancel()
+            await (await run).cancel()
         raise
 
 
@@ -98,8 +98,8 @@ class RemoteRun:
                 raise UnavailableError(f"The stream of {self.id} ended before its result.")
         yield typed(event, typing_of(self._options))
 
-    async def _cancel(self) -> None:
-        await cancelled(self._wire, self.id)
+    async def cancel(self) -> Result | None:
+        return await cancelled(self._wire, self.id)
 
 
 class RemoteStream:
@@ -156,7 +156,7 @@ class RemoteStream:
         run, self._run, self._events, self._ended = self._run, None, None, True
         if run:
             with suppress(OarlockError):
-                await run._cancel()
+                await run.cancel()
 
     async def __aenter__(self) -> Self:
         return self
@@ -166,7 +166,7 @@ class RemoteStream:
 
     def __del__(self) -> None:
         if self._run and (loop := asyncio._get_running_loop()):
-            self._session._wire.later(loop.create_task(self._run._cancel()))
+            self._session._wire.later(loop.create_task(self._run.cancel()))
 
 
 class RemoteSession:

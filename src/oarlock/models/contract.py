@@ -55,6 +55,8 @@ class Reply(Struct, frozen=True):
 
 @runtime_checkable
 class Model(Protocol):
+    """What the native loop calls. `stream` yields deltas, and then one Reply."""
+
     @property
     def name(self) -> str:
         """What the log calls this model."""

@@ -107,6 +107,7 @@ class RunOptions(Body, frozen=True, kw_only=True, omit_defaults=True):
     cwd: str | None = None
     add_dirs: list[str] | None = None
     env: dict[str, str] | None = None
+    metadata: dict[str, str] | None = None
     project_files: bool | None = None
     trust_project: bool | None = None
 
@@ -141,6 +142,7 @@ class SessionRun(AgentRun, frozen=True, kw_only=True):
 
 
 class NewSession(WithOptions, frozen=True, kw_only=True):
+    id: Annotated[str, doc("One of your own: ses_ and 16 or 32 hex digits.")] = ""
     agent: str | dict[str, Any] | None = None
 
 

@@ -51,6 +51,7 @@ def encode_event(event: Event) -> bytes:
 
 
 def decode_event(data: bytes) -> Event:
+    """The event in one line of the log. One from a later version is an UnknownEvent."""
     try:
         return _decoder.decode(data)
     except msgspec.ValidationError:

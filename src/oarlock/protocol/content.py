@@ -5,8 +5,25 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+__all__ = [
+    "Block",
+    "FileBlock",
+    "FileChange",
+    "Message",
+    "OpaqueBlock",
+    "StopReason",
+    "TextBlock",
+    "ThinkingBlock",
+    "ToolCallBlock",
+    "ToolResultBlock",
+    "ToolSpec",
+    "Usage",
+]
+
 
 class TextBlock(Struct, frozen=True, tag="text"):
+    """Text from the user or the model."""
+
     type: ClassVar[Literal["text"]] = "text"
     text: str
 
@@ -49,6 +66,8 @@ class ToolCallBlock(Struct, frozen=True, tag="tool_call"):
 
 
 class ToolResultBlock(Struct, frozen=True, tag="tool_result"):
+    """What the model is told of a call."""
+
     type: ClassVar[Literal["tool_result"]] = "tool_result"
     call_id: str
     text: str

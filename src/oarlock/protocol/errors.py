@@ -50,18 +50,26 @@ class ConflictError(OarlockError):
 
 
 class NotFoundError(OarlockError):
+    """Nothing has that id or name."""
+
     code = "not_found"
 
 
 class SessionBusyError(OarlockError):
+    """The session has a run already, or another process has it."""
+
     code = "session_busy"
 
 
 class RequestClosedError(OarlockError):
+    """The request was answered already, or its run has ended."""
+
     code = "request_closed"
 
 
 class StoreError(OarlockError):
+    """The log cannot be written or read. What was committed stays."""
+
     code = "store"
 
 
@@ -137,10 +145,14 @@ class ModelError(OarlockError):
 
 
 class AuthError(ModelError):
+    """The provider refused the key, or an installed agent is not logged in."""
+
     code = "auth"
 
 
 class ContextFullError(ModelError):
+    """The conversation does not fit the model, and compacting it did not help."""
+
     code = "context_full"
 
 

@@ -8,6 +8,42 @@ from oarlock.protocol.content import Block, FileBlock, FileChange, StopReason, T
 from oarlock.protocol.requests import Answer, Request
 from oarlock.protocol.spec import Setup
 
+__all__ = [
+    "AssistantMessage",
+    "BaseEvent",
+    "CancelRequested",
+    "ChildEvent",
+    "Compacted",
+    "Configured",
+    "Event",
+    "Failure",
+    "Forked",
+    "Imported",
+    "NodeChanged",
+    "Notice",
+    "PrefixSet",
+    "Queued",
+    "Renamed",
+    "RequestClosed",
+    "RequestOpened",
+    "Result",
+    "Rewound",
+    "RunResumed",
+    "RunStarted",
+    "Spent",
+    "Status",
+    "Steered",
+    "StepRetried",
+    "TextDelta",
+    "ThinkingDelta",
+    "TokenSet",
+    "ToolKind",
+    "ToolOutput",
+    "ToolResult",
+    "ToolStarted",
+    "UnknownEvent",
+    "UserMessage",
+]
 Status = Literal["success", "waiting", "cancelled", "refused", "max_turns", "max_budget", "error"]
 ToolKind = Literal["read", "edit", "search", "execute", "fetch", "think", "delegate", "ask", "other"]
 
@@ -100,11 +136,15 @@ class Queued(BaseEvent, frozen=True, tag="queued"):
 
 
 class TextDelta(BaseEvent, frozen=True, tag="text_delta"):
+    """More of the reply."""
+
     type: ClassVar[Literal["text_delta"]] = "text_delta"
     text: str
 
 
 class ThinkingDelta(BaseEvent, frozen=True, tag="thinking_delta"):
+    """More of the model's reasoning."""
+
     type: ClassVar[Literal["thinking_delta"]] = "thinking_delta"
     text: str
 
@@ -240,6 +280,8 @@ class Rewound(BaseEvent, frozen=True, tag="rewound"):
 
 
 class Renamed(BaseEvent, frozen=True, tag="renamed"):
+    """The session got a title."""
+
     type: ClassVar[Literal["renamed"]] = "renamed"
     title: str
 
@@ -284,6 +326,8 @@ class NodeChanged(BaseEvent, frozen=True, tag="node"):
 
 
 class Failure(Struct, frozen=True):
+    """Why a run failed. `code` is that of the error that `prompt` raises."""
+
     code: str
     message: str
 

@@ -1,6 +1,7 @@
 """A graph as plain data. The descriptions are what `brief` tells an author."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, field
 
@@ -8,6 +9,12 @@ MAX_NODES = 200
 MAX_EDGES = 2000
 MAX_ITEMS = 1000
 
+T = TypeVar("T")
+# A caller may write a list. What is checked or read back holds a tuple.
+if TYPE_CHECKING:
+    Items: TypeAlias = Sequence[T]
+else:
+    Items = tuple[T, ...]
 Retries = Annotated[int, Meta(ge=0, le=20)]
 
 
@@ -42,7 +49,7 @@ class Node(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     input: Annotated[
         str | dict[str, Any] | None, doc("Template; by default `{{ input }}`. For a tool, its arguments by name.")
     ] = None
-    options: Annotated[tuple[str, ...], doc("The answers that a question takes.")] = ()
+    options: Annotated[Items[str], doc("The answers that a question takes.")] = ()
     multiple: Annotated[bool, doc("A question takes several of its options.")] = False
     default: Annotated[str | None, doc("A question's answer once its timeout has passed.")] = None
     timeout: Annotated[
@@ -56,13 +63,17 @@ class Node(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Edge(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Passes one node's output to another."""
+
     from_: str = field(name="from")
     to: str
     condition: Annotated[str | None, doc("An expression. The edge is followed only if it is true.")] = None
 
 
 class Graph(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    nodes: Annotated[tuple[Node, ...], Meta(min_length=1, max_length=MAX_NODES)]
-    edges: Annotated[tuple[Edge, ...], Meta(max_length=MAX_EDGES)] = ()
+    """Nodes, and the edges between them."""
+
+    nodes: Annotated[Items[Node], Meta(min_length=1, max_length=MAX_NODES)]
+    edges: Annotated[Items[Edge], Meta(max_length=MAX_EDGES)] = ()
     max_parallel: Annotated[int, Meta(ge=1, le=100), doc("How many nodes or items run at once.")] = 4
     output: Annotated[str | None, doc("Template of the result; by default the outputs of the last nodes.")] = None

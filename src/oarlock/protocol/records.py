@@ -25,6 +25,7 @@ class SessionInfo(Struct, frozen=True):
     status: RunStatus | None
     runs: int
     cost_usd: float | None
+    metadata: dict[str, str]
 
 
 class RunInfo(Struct, frozen=True):
@@ -76,6 +77,8 @@ class Comparison(Struct, frozen=True):
 
 
 class AgentVersion(Struct, frozen=True):
+    """One save of an agent."""
+
     name: str
     version: int
     saved_at: float
@@ -96,6 +99,8 @@ class CostRow(Struct, frozen=True):
 
 
 class CostReport(Struct, frozen=True):
+    """A row for each group, and their sum."""
+
     items: tuple[CostRow, ...]
     total: CostRow
 
@@ -111,6 +116,8 @@ class MemoryEntry(Struct, frozen=True):
 
 
 class SecretInfo(Struct, frozen=True):
+    """A stored secret, without its value."""
+
     name: str
     updated_at: float
 
@@ -169,6 +176,8 @@ class Finding(Struct, frozen=True):
 
 
 class FileInfo(Struct, frozen=True):
+    """An upload."""
+
     id: str
     name: str
     media_type: str

@@ -62,3 +62,5 @@ class Request(Struct, frozen=True, kw_only=True):
     default: Answer | None = None
     #: Its runner cannot park, so it lasts only as long as the process that opened it.
     held: bool = False
+    #: Its session's.
+    metadata: dict[str, str] = {}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
-from oarlock.protocol.graph import Graph, doc
+from oarlock.protocol.graph import Graph, Items, doc
 
 PermissionMode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
@@ -16,16 +16,18 @@ Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 
 
 class Permissions(Struct, frozen=True, forbid_unknown_fields=True):
-    allow: tuple[str, ...] = ()
-    ask: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
+    """Rules such as `Bash(git diff:*)`. Deny goes before ask, and ask before allow."""
+
+    allow: Items[str] = ()
+    ask: Items[str] = ()
+    deny: Items[str] = ()
 
 
 class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
     """`write` names folders that commands may change, beside the working folders."""
 
     network: bool = False
-    write: tuple[str, ...] = ()
+    write: Items[str] = ()
 
 
 class Subagent(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,8 +35,8 @@ class Subagent(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     description: Annotated[str, Meta(min_length=1)]
     prompt: str | None = None
-    tools: tuple[str, ...] | None = None
-    disallowed_tools: tuple[str, ...] = ()
+    tools: Items[str] | None = None
+    disallowed_tools: Items[str] = ()
     model: str | None = None
     effort: Effort | None = None
     max_turns: Count | None = None
@@ -45,7 +47,7 @@ class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     command: str | None = None
-    args: tuple[str, ...] = ()
+    args: Items[str] = ()
     env: dict[str, str] = {}
     cwd: str | None = None
     url: str | None = None
@@ -78,14 +80,14 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
     system_prompt: Annotated[str | None, doc("Replaces the default one, which is for coding.")] = None
     append_system_prompt: Annotated[str | None, doc("Adds to it.")] = None
     tools: Annotated[
-        tuple[str, ...] | None, doc("Tools, saved agents and `mcp__server`s. By default the coding tools; [] for none.")
+        Items[str] | None, doc("Tools, saved agents and `mcp__server`s. By default the coding tools; [] for none.")
     ] = None
-    allowed_tools: Annotated[tuple[str, ...] | None, doc("Offers only these, and runs them unasked.")] = None
-    disallowed_tools: Annotated[tuple[str, ...], doc("Never offered.")] = ()
+    allowed_tools: Annotated[Items[str] | None, doc("Offers only these, and runs them unasked.")] = None
+    disallowed_tools: Annotated[Items[str], doc("Never offered.")] = ()
     mcp_servers: Annotated[dict[str, McpServer], doc("Servers of its own, by name.")] = {}
     agents: Annotated[dict[str, Subagent], doc("Subagents of its own, by name.")] = {}
     memory: Annotated[
-        tuple[str, ...], doc("Namespaces for the Memory tools. `scratchpad` is one for its run tree alone.")
+        Items[str], doc("Namespaces for the Memory tools. `scratchpad` is one for its run tree alone.")
     ] = ()
     env: Annotated[dict[str, str], doc("For its commands. A value may hold `${secret:NAME}`.")] = {}
     permission_mode: Annotated[PermissionMode, doc("By default, edits and commands ask a person.")] = "default"
@@ -119,6 +121,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     #: With a sandbox, what `trust_project` found at first. A confined command must not get its own files trusted.
     trusted_files: tuple[str, ...] | None = None
     host: str | None = None
+    #: The caller's own, such as whose session it is.
+    metadata: dict[str, str] = {}
     needs: dict[str, tuple[str, ...]] = {}
     #: The saved agents that it uses at any depth, as they were when it first named them.
     saved: dict[str, AgentSpec] = {}

@@ -135,6 +135,10 @@ class RunContext(Protocol):
     def cwd(self) -> str: ...
 
     @property
+    def model(self) -> Model:
+        """The session's, for a runner that declares `models`."""
+
+    @property
     def options(self) -> Mapping[str, Any]:
         """The options that are set, by name."""
 
@@ -193,6 +197,8 @@ class RunContext(Protocol):
 
 
 class Emit(Protocol):
+    """How a runner adds to the log."""
+
     async def __call__(self, *events: Event) -> None:
         """Append events, and return once they are committed. Deltas are coalesced, and do not wait."""
 

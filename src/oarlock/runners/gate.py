@@ -151,6 +151,7 @@ def new_request(ctx: RunContext, **fields: Any) -> Request:
         "run_id": ctx.run_id,
         "agent": "/".join(filter(None, (ctx.root.run.started.agent, ctx.agent.name))),
         "held": not ctx.agent.capabilities.durable,
+        "metadata": ctx.agent.setup.metadata,
     }
     return Request(opened_at=time.time(), **made, **fields)
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from oarlock.permissions.decisions import Allow, Deny, Halt, Rewrite
 from oarlock.protocol.errors import HookError
 from oarlock.protocol.events import Result
+from oarlock.protocol.spec import Setup
 from oarlock.runners.callbacks import call_back, describe, name_of
 
 ToolHookEvent = Literal["PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure"]
@@ -28,6 +29,7 @@ class HookInput(Struct, frozen=True, kw_only=True):
     session_id: str
     run_id: str
     cwd: str
+    metadata: dict[str, str] = {}
     #: The subagent's name; empty for the session's own agent.
     agent: str = ""
     call_id: str = ""
@@ -42,6 +44,10 @@ class HookInput(Struct, frozen=True, kw_only=True):
     #: How often a hook has sent this run back to work.
     sent_back: int = 0
     trigger: str = ""
+
+
+def hook_input(event: HookEvent, setup: Setup, session_id: str, run_id: str) -> HookInput:
+    return HookInput(event=event, session_id=session_id, run_id=run_id, cwd=setup.cwd, metadata=setup.metadata)
 
 
 class Hook(Struct, frozen=True):

@@ -4,12 +4,27 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+__all__ = [
+    "Error",
+    "Plain",
+    "Session",
+    "Stopped",
+    "TextBlock",
+    "TextDelta",
+    "ThinkingDelta",
+    "ToolCall",
+    "ToolResult",
+    "Usage",
+]
+
 
 class _Plain(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
 class TextDelta(_Plain, frozen=True, tag="text_delta"):
+    """More of the answer."""
+
     text: str
 
 
@@ -20,10 +35,14 @@ class TextBlock(_Plain, frozen=True, tag="text_block"):
 
 
 class ThinkingDelta(_Plain, frozen=True, tag="thinking_delta"):
+    """More reasoning, to show."""
+
     text: str
 
 
 class ToolCall(_Plain, frozen=True, tag="tool_call"):
+    """The agent calls a tool."""
+
     id: str
     name: str
     input: dict[str, Any] = {}

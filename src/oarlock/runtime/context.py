@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from oarlock.models.contract import Model
 from oarlock.protocol.blanking import blanked_bytes
 from oarlock.protocol.content import FileBlock, Message, files_in, text_of
 from oarlock.protocol.errors import RunnerError
@@ -15,7 +18,7 @@ from oarlock.protocol.events import Delta, Event, Notice, RequestClosed, Result,
 from oarlock.protocol.fold import Transcript
 from oarlock.runners.coalescer import Coalescer
 from oarlock.runners.contract import Agent, Errand, RunContext
-from oarlock.runners.hooks import HookEvent, HookInput
+from oarlock.runners.hooks import HookEvent, HookInput, hook_input
 from oarlock.runners.native import prompts
 from oarlock.runners.native.invocation import offered
 from oarlock.runners.recorder import Recorder
@@ -90,6 +93,10 @@ class Context:
         return self.agent.setup.cwd
 
     @property
+    def model(self) -> Model:
+        return self.agent.model
+
+    @property
     def options(self) -> Mapping[str, Any]:
         return self.agent.options
 
@@ -147,9 +154,8 @@ class Context:
         return await self._journal.replica.store.blob(digest)
 
     def hook_input(self, event: HookEvent, **fields: Any) -> HookInput:
-        place: dict[str, Any] = {"session_id": self.session_id, "run_id": self.run_id, "cwd": self.agent.setup.cwd}
-        place["agent"] = self.agent.name
-        return HookInput(event=event, **(place | fields))
+        about = hook_input(event, self.agent.setup, self.session_id, self.run_id)
+        return replace(about, **{"agent": self.agent.name, **fields})
 
     async def take_steering(self) -> list[str]:
         said = [] if self.emitted.open_calls else [steered.content for steered in self.transcript.run.steering]

@@ -3,12 +3,12 @@
 import asyncio
 import inspect
 import os
-import re
 from collections.abc import AsyncIterable, Awaitable
 from typing import Any, TypeVar, Unpack, overload
 
 from oarlock.protocol.errors import ConfigError, checked
 from oarlock.protocol.events import Event, Result
+from oarlock.protocol.ids import check_own_id
 from oarlock.runtime.agents import Spec
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments
@@ -32,8 +32,7 @@ def create_agent(
     **options: Unpack[Options],
 ) -> Session:
     """A new session, maybe of a saved `agent` and with an `id` of yours; or a stored one. Options override its own."""
-    if id and (resume is not None or not re.fullmatch(r"ses_([0-9a-f]{16}|[0-9a-f]{32})", str(id))):
-        raise ConfigError("`id` is for a new session, and is ses_ with 16 or 32 hex digits.")
+    check_own_id(id, resume)
     return Session(_services(store), checked_options(options), resume, start_from=agent, new_session_id=id)
 
 

@@ -1,33 +1,18 @@
 """Logging a new run for a worker to take up, without hosting it."""
 
-from collections.abc import Iterable
-from functools import partial
-from typing import NamedTuple
-
 from oarlock.protocol.errors import ConfigError, SessionBusyError
-from oarlock.protocol.events import Configured, Event, Notice
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.spec import Setup
-from oarlock.runners.hooks import HookInput, Hooks
 from oarlock.runtime.admission import check_admitted
-from oarlock.runtime.context import kept
 from oarlock.runtime.endings import run_started, stamped
-from oarlock.runtime.host import Start
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import needs_of
 from oarlock.runtime.nesting import bind
-from oarlock.runtime.opening import opening
+from oarlock.runtime.opening import Ready, Start, news, opening, ready_from
 from oarlock.runtime.options import NAMING_SECRETS, Options
 from oarlock.runtime.replica import Replica
 from oarlock.runtime.run import Run
 from oarlock.runtime.services import Services
-
-
-class Checked(NamedTuple):
-    setup: Setup
-    hooks: Hooks
-    secrets: Iterable[str]
-    notices: list[str]
 
 
 def detaches(services: Services, options: Options) -> bool:
@@ -41,13 +26,12 @@ def detaches(services: Services, options: Options) -> bool:
     return services.detach and not (code and services.worker)
 
 
-async def checked(services: Services, logged: Setup, options: Options) -> Checked:
+async def checked(services: Services, logged: Setup, options: Options) -> Ready:
     """As far as this process can tell. The worker checks the rest."""
     if logged.host not in (None, services.host_id) and not options and "hooks" not in logged.needs:
         await services.vault.refresh()
-        return Checked(logged, {}, services.secrets(), [])
-    binding = await bind(services, logged, options, mid_run=False, for_a_worker=True)
-    return Checked(binding.agent.setup, binding.agent.hooks, binding.agent.secrets, binding.notices)
+        return Ready(logged, {}, services.secrets(), [])
+    return ready_from(await bind(services, logged, options, mid_run=False, for_a_worker=True))
 
 
 async def leave(services: Services, replica: Replica, options: Options, new: Start) -> Run:
@@ -56,7 +40,7 @@ async def leave(services: Services, replica: Replica, options: Options, new: Sta
         raise ConfigError(
             "A detached run has no handle to close, so its SessionEnd hook would not be called. Use Stop."
         )
-    if services.store.db.place == "in memory" and not services.worker:
+    if services.store.in_memory and not services.worker:
         raise ConfigError("No worker can reach a store in memory, so a detached run would be lost.")
     log, root_id, run_id = replica.transcript, replica.root_id, new.run_id or new_id("run")
 
@@ -78,12 +62,7 @@ async def leave(services: Services, replica: Replica, options: Options, new: Sta
             ready = await checked(services, admitted(), options)
         setup, journal.lease.secrets = ready.setup, ready.secrets
         trace = services.trace_for(setup, root_id, run_id)
-        events: list[Event] = [run_started(setup, schedule=new.schedule, queued=True, trace=trace)]
-        events += [Configured(setup)] * (setup != log.setup)
-        events += [Notice(text) for text in dict.fromkeys(ready.notices) if text not in log.noticed]
-        about = HookInput(event="SessionStart", session_id=root_id, run_id=run_id, cwd=setup.cwd)
-        trigger = ("resume" if log.messages else "new") if new.first else None
-        keep = partial(kept, blobs=journal.blobs, secrets=ready.secrets)
-        events += await opening(new.prompt, files, ready.hooks, about, trigger, keep)
+        events = [run_started(setup, schedule=new.schedule, queued=True, trace=trace), *news(ready, log)]
+        events += await opening(new, files, ready, journal, run_id)
         await journal.conclude(lambda: stamped(events, root_id, run_id))
     return Run(services, root_id, run_id, log.run.started.seq - 1, options)

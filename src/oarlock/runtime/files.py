@@ -30,6 +30,8 @@ MAX_READ_BYTES = 32 * MB
 
 
 class Files:
+    """Uploads, to attach to prompts."""
+
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
 

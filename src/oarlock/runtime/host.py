@@ -4,8 +4,7 @@ import asyncio
 import copy
 import logging
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,7 +17,6 @@ from oarlock.protocol.errors import (
     UnavailableError,
 )
 from oarlock.protocol.events import (
-    Configured,
     Event,
     Notice,
     Result,
@@ -26,20 +24,17 @@ from oarlock.protocol.events import (
     StepRetried,
 )
 from oarlock.protocol.ids import new_id
-from oarlock.protocol.spec import Setup
-from oarlock.runners.hooks import HookInput
 from oarlock.runners.native.loop import native
 from oarlock.runtime import holding
 from oarlock.runtime.admission import check_admitted, is_next_in_queue, why_not_resumed
 from oarlock.runtime.binding import Binding
-from oarlock.runtime.context import Context, Scope, Tree, kept
+from oarlock.runtime.context import Context, Scope, Tree
 from oarlock.runtime.endings import addressed, cut_off_in, ending, failed, result_of, run_started, stamped, withdrawal
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import code_for, matching_code
 from oarlock.runtime.nesting import bind
-from oarlock.runtime.opening import end_session, opening
+from oarlock.runtime.opening import Start, end_session, news, opening, ready_from
 from oarlock.runtime.options import Options
-from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica, Signal
 from oarlock.runtime.services import Services
 from oarlock.runtime.turn import SILENT, Outcome, take_turn
@@ -47,18 +42,6 @@ from oarlock.runtime.turn import SILENT, Outcome, take_turn
 #: How long a cancelled runner gets before its run is ended without it.
 GRACE = 5.0
 logger = logging.getLogger("oarlock")
-
-
-class Start(NamedTuple):
-    """A new run. With a `template`, the session is not in the store yet and starts from that setup."""
-
-    prompt: Prompt
-    template: Setup | None = None
-    #: Whether it is the first run of a session handle, and whether the handle closes with it.
-    first: bool = False
-    last: bool = False
-    schedule: str = ""
-    run_id: str = ""
 
 
 class Host:
@@ -288,15 +271,9 @@ class Host:
         begins = new and run_started(
             agent.setup, compact=new.prompt.compact, schedule=new.schedule, queued=full, trace=trace
         )
-        events: list[Event] = [begins or RunResumed(recovered, queued=full)]
-        if agent.setup != log.setup:
-            events.append(Configured(agent.setup))
-        events += [Notice(text) for text in dict.fromkeys(binding.notices) if text not in log.noticed]
+        events: list[Event] = [begins or RunResumed(recovered, queued=full), *news(ready := ready_from(binding), log)]
         if new:
-            about = HookInput(event="SessionStart", session_id=root_id, run_id=self.run_id, cwd=agent.setup.cwd)
-            trigger = ("resume" if log.messages else "new") if new.first else None
-            keep = partial(kept, blobs=self.journal.blobs, secrets=agent.secrets)
-            events += await opening(new.prompt, files, agent.hooks, about, trigger, keep)
+            events += await opening(new, files, ready, self.journal, self.run_id)
         events = stamped(events, root_id, self.run_id)
         for cut_off in () if new else cut_off_in(log):
             events += addressed([StepRetried("The process that ran this step stopped.")], cut_off)

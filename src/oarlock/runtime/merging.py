@@ -16,7 +16,7 @@ from oarlock.tools.contract import Tool
 from oarlock.tools.mcp.config import can_be_logged
 
 CREDENTIALS = ("api_key", "headers", "base_url")
-_SETUP_DEFAULTS = {"add_dirs": (), "trust_project": False}
+_SETUP_DEFAULTS: dict[str, Any] = {"add_dirs": (), "trust_project": False, "metadata": {}}
 
 
 def merged(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_run: bool, our_models: bool) -> Setup:

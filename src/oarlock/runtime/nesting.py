@@ -127,6 +127,7 @@ def bind_child(parent: Binding, agent: Agent, policy: Policy, errand: Errand, be
         add_dirs=ours.add_dirs if gated or (can and can.asks) else (),
         trust_project=ours.trust_project and gated,
         trusted_files=ours.trusted_files,
+        metadata=ours.metadata,
         saved=ours.saved if spec.graph or set(spec.tools or ()) & ours.saved.keys() else {},
     )
     rules = Inherited(policy.rules, agent.never, asks=policy.mode != "bypassPermissions")

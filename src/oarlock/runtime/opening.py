@@ -1,22 +1,52 @@
-"""The hooks around a run: those that see a prompt on its way into the log, and a session's start and end."""
+"""The events that open a run, and the hooks that see its prompt and its session's start and end."""
 
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from oarlock.protocol.content import Block, FileBlock, TextBlock
 from oarlock.protocol.errors import HookError
-from oarlock.protocol.events import Event, Notice, Result, UserMessage
+from oarlock.protocol.events import Configured, Event, Notice, Result, UserMessage
 from oarlock.protocol.fold import Transcript
-from oarlock.runners.hooks import HookInput, Hooks, advice, filtered
+from oarlock.protocol.spec import Setup
+from oarlock.runners.hooks import HookInput, Hooks, advice, filtered, hook_input
+from oarlock.runtime.binding import Binding
+from oarlock.runtime.context import kept
+from oarlock.runtime.journal import Journal
 from oarlock.runtime.options import Options
 from oarlock.runtime.prompt import Prompt
 from oarlock.tools.contract import Attachment
 
 Keep = Callable[[Attachment], FileBlock]
 logger = logging.getLogger("oarlock")
+
+
+class Start(NamedTuple):
+    """A new run. With a `template`, the session is not in the store yet and starts from that setup."""
+
+    prompt: Prompt
+    template: Setup | None = None
+    #: Whether it is the first run of a session handle, and whether the handle closes with it.
+    first: bool = False
+    last: bool = False
+    schedule: str = ""
+    run_id: str = ""
+
+
+class Ready(NamedTuple):
+    """As much of a bound agent as it takes to open a run."""
+
+    setup: Setup
+    hooks: Hooks
+    secrets: Iterable[str]
+    notices: list[str]
+
+
+def ready_from(binding: Binding) -> Ready:
+    return Ready(binding.agent.setup, binding.agent.hooks, binding.agent.secrets, binding.notices)
 
 
 async def submitted(
@@ -30,16 +60,18 @@ async def submitted(
     return (*map(keep, files), *map(TextBlock, texts))
 
 
-async def opening(
-    prompt: Prompt,
-    files: Sequence[Attachment],
-    hooks: Hooks,
-    about: HookInput,
-    trigger: str | None,
-    keep: Keep,
-) -> list[Event]:
-    """What follows `run_started`. With a `trigger`, the SessionStart hooks have their say first."""
-    texts, failures = await advice(hooks, replace(about, trigger=trigger)) if trigger else ([], [])
+def news(ready: Ready, log: Transcript) -> list[Event]:
+    """What the log does not say yet of how its run is set up."""
+    notices = [Notice(text) for text in dict.fromkeys(ready.notices) if text not in log.noticed]
+    return [*([Configured(ready.setup)] if ready.setup != log.setup else []), *notices]
+
+
+async def opening(new: Start, files: Sequence[Attachment], ready: Ready, journal: Journal, run_id: str) -> list[Event]:
+    """A new run's prompt. In a handle's first run, the SessionStart hooks have their say before it."""
+    prompt, hooks, keep = new.prompt, ready.hooks, partial(kept, blobs=journal.blobs, secrets=ready.secrets)
+    about = hook_input("SessionStart", ready.setup, journal.replica.root_id, run_id)
+    trigger = "resume" if journal.replica.transcript.messages else "new"
+    texts, failures = await advice(hooks, replace(about, trigger=trigger)) if new.first else ([], [])
     events: list[Event] = [*map(Notice, failures), *(UserMessage((TextBlock(text),), "hook") for text in texts)]
     if prompt.compact is None:
         try:
@@ -53,6 +85,6 @@ async def opening(
 async def end_session(options: Options, log: Transcript, trigger: str) -> None:
     hooks: Any = options.get("hooks")
     if hooks and log.setup:
-        about = HookInput(event="SessionEnd", session_id=log.session_id, run_id=log.run.id, cwd=log.setup.cwd)
+        about = hook_input("SessionEnd", log.setup, log.session_id, log.run.id)
         for problem in (await advice(hooks, replace(about, trigger=trigger, result=log.run.result)))[1]:
             logger.warning("%s", problem)

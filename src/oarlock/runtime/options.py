@@ -23,6 +23,7 @@ from oarlock.tools.mcp.config import checked_server
 StrPath = str | os.PathLike[str]
 #: The options whose values may hold `${secret:NAME}`.
 NAMING_SECRETS = ("api_key", "headers", "env")
+MAX_METADATA_CHARS = 10_000
 
 
 class Options(TypedDict, total=False):
@@ -59,6 +60,7 @@ class Options(TypedDict, total=False):
     cwd: StrPath | None
     add_dirs: Sequence[StrPath] | None
     env: Mapping[str, str] | None
+    metadata: Mapping[str, str] | None
     project_files: bool | None
     trust_project: bool | None
     runner: str | Runner | None
@@ -108,6 +110,8 @@ def _checked(name: str, value: Any) -> Any:
             return value
         case "env" | "headers":
             return _typed(name, value, dict[str, str])
+        case "metadata":
+            return _metadata(value)
         case "memory":
             return tuple(dict.fromkeys(map(checked_namespace, _listed(name, value))))
         case "hooks":
@@ -134,6 +138,13 @@ def _typed(name: str, value: Any, kind: Any) -> Any:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise ConfigError(f"Bad value for {name}: {error}.") from None
+
+
+def _metadata(value: Any) -> dict[str, str]:
+    found: dict[str, str] = _typed("metadata", value, dict[str, str])
+    if sum(len(key) + len(text) for key, text in found.items()) > MAX_METADATA_CHARS:
+        raise ConfigError(f"metadata may have {MAX_METADATA_CHARS:,} characters in all. Keep ids in it, not data.")
+    return found
 
 
 def _fields(value: Mapping[str, Any] | msgspec.Struct) -> dict[str, Any]:

@@ -85,7 +85,7 @@ async def _store(services: Services) -> AsyncIterator[Finding]:
         yield Finding("runs", "problem", text)
     for schedule in await schedules.listed(services.store):
         if schedule.next_at and schedule.next_at < time.time() - 60:
-            why = schedule.note or "Nothing fires it. Run: oarlock schedules run"
+            why = schedule.note or "Nothing fires it. Run: oarlock worker"
             yield Finding(f"schedule {schedule.name}", "problem", f"It is overdue. {why}")
 
 

@@ -36,7 +36,7 @@ def as_tool(item: Tool | Callable[..., Any]) -> Tool:
 
 
 class ToolRegistry:
-    """Files and entry points are code, so they are loaded only once a name is sought that nothing else has."""
+    """The tools that sessions can name. Files and entry points are loaded only for a name that nothing else has."""
 
     def __init__(self, home: Path) -> None:
         self.folder, self.mcp_file = home / "tools", home / "mcp.json"

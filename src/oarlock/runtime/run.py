@@ -45,7 +45,10 @@ class HostCursor(Cursor):
 
 
 class Run:
-    """Its events come `after` that number. `blocked` says why nobody continues it, if this process lacks its code."""
+    """A run that goes on by itself. Its events come `after` that number.
+
+    `blocked` says why nobody continues it, if this process lacks its code.
+    """
 
     def __init__(
         self,
@@ -93,6 +96,12 @@ class Run:
         """Wait until it ends or parks again. Raises for status `error`, as `prompt` does."""
         results = [event async for event in self.events() if event.type == "result"]
         return checked(results[0])
+
+    async def cancel(self) -> Result | None:
+        """End it, wherever it is. None if it had already ended."""
+        from oarlock.runtime.inbox import cancel
+
+        return await cancel(self._services, self.session_id, self.id)
 
 
 async def take_up(services: Services, root_id: str, options: Options) -> Host:

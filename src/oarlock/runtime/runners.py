@@ -59,6 +59,8 @@ def capabilities_of(runner: Runner) -> Capabilities:
 
 
 class RunnerRegistry:
+    """The runners that sessions can name."""
+
     def __init__(self, config: Callable[[], ModelsConfig]) -> None:
         self._config = config
         self._known: dict[str, Runner] = {"native": native}

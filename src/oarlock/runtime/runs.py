@@ -38,6 +38,8 @@ class _Past(NamedTuple):
 
 
 class Runs:
+    """The runs in the store, whichever process hosts them."""
+
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
 

@@ -9,7 +9,7 @@ from typing import Self, Unpack
 from oarlock.protocol.answers import Said
 from oarlock.protocol.errors import ConfigError
 from oarlock.protocol.events import Event, Result
-from oarlock.protocol.ids import new_id
+from oarlock.protocol.ids import check_own_id, new_id
 from oarlock.protocol.records import Change, CostReport, Finding, ModelInfo, RuntimeInfo
 from oarlock.protocol.requests import Request
 from oarlock.protocol.spec import Setup
@@ -142,16 +142,17 @@ class Runtime:
         return await once(services, idempotency_key, Repeatable(agent, said, given), new_id("ses"), begin)
 
     async def open(
-        self, *, agent: str | Spec | None = None, resume: str | None = None, **options: Unpack[Options]
+        self, *, agent: str | Spec | None = None, resume: str | None = None, id: str = "", **options: Unpack[Options]
     ) -> Session:
-        """A new session, or a stored one. One that names another runner is checked and stored at once."""
+        """A new session, or a stored one. One with an `id`, or that names another runner, is stored at once."""
+        check_own_id(id, resume)
         await self.start()
         if resume is not None:
             resume = await lookups.root(self._store, resume)
         spec = None if agent is None else await resolved(self._services, agent)
         start = spec and Setup(spec=spec, cwd=os.getcwd())
-        session = Session(self._services, checked_options(options), resume, start_from=start)
-        if resume is None and isinstance(runner := options.get("runner"), str) and runner != "native":
+        session = Session(self._services, checked_options(options), resume, start_from=start, new_session_id=id)
+        if id or (resume is None and isinstance(runner := options.get("runner"), str) and runner != "native"):
             await session.save()
         return session
 
@@ -208,9 +209,12 @@ class Runtime:
         """A request, whether it is still open or not."""
         return (await lookups.request(self._store, (await lookups.find(self._store, id, "request")).id))[0]
 
-    async def pending(self, *, limit: int | None = None, after: str | None = None) -> list[Request]:
-        """The inbox: the open requests, oldest first. `after` is the last id of the page before."""
-        return await lookups.open_requests(self._store, limit, await self.request(after) if after else None)
+    async def pending(
+        self, session_id: str | None = None, *, limit: int | None = None, after: str | None = None
+    ) -> list[Request]:
+        """The inbox: the open requests, or one session's, oldest first. `after` is the last id of the page before."""
+        root_id = None if session_id is None else await lookups.root(self._store, session_id)
+        return await lookups.open_requests(self._store, root_id, limit, await self.request(after) if after else None)
 
     async def answer(self, request_id: str, answer: Said, **options: Unpack[Options]) -> Run:
         """Commit an answer, and continue the run. `options` bring the code that it needs."""
@@ -295,6 +299,9 @@ class Runtime:
             await in_thread(self._store.db.close)
 
     async def __aenter__(self) -> Self:
+        if self.stopped:  # As when each of an app's tests runs its lifespan.
+            self._services.reopen()
+            self._background.clear()
         await self.start()
         return self
 

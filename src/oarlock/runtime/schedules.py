@@ -23,7 +23,8 @@ from oarlock.protocol.records import Schedule
 from oarlock.protocol.spec import Setup
 from oarlock.runtime import references
 from oarlock.runtime.detaching import checked, leave
-from oarlock.runtime.host import Host, Start
+from oarlock.runtime.host import Host
+from oarlock.runtime.opening import Start
 from oarlock.runtime.options import StrPath, checked_options
 from oarlock.runtime.prompt import Prompt
 from oarlock.runtime.replica import Replica

@@ -21,12 +21,12 @@ from oarlock.runtime import inbox, steering
 from oarlock.runtime.agents import Spec, resolved
 from oarlock.runtime.branching import Files, Point
 from oarlock.runtime.detaching import detaches, leave
-from oarlock.runtime.host import Host, Start
+from oarlock.runtime.host import Host
 from oarlock.runtime.idempotency import Repeatable, once
 from oarlock.runtime.journal import Journal
 from oarlock.runtime.merging import CREDENTIALS, code_for
 from oarlock.runtime.nesting import bind
-from oarlock.runtime.opening import end_session
+from oarlock.runtime.opening import Start, end_session
 from oarlock.runtime.options import Options, checked_options
 from oarlock.runtime.prompt import Attachments, Prompt
 from oarlock.runtime.replica import Cursor, Replica

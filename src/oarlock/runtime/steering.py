@@ -4,7 +4,7 @@ from typing import Any
 
 from oarlock.protocol.errors import ConfigError, MissingCodeError, NotFoundError
 from oarlock.protocol.events import Event, Queued, Steered
-from oarlock.runners.hooks import HookInput
+from oarlock.runners.hooks import hook_input
 from oarlock.runtime import detaching
 from oarlock.runtime.context import kept
 from oarlock.runtime.endings import stamped
@@ -38,9 +38,7 @@ async def say(
     guards = [name for name in setup.needs.get("hooks", ()) if name.startswith("UserPromptSubmit")]
     if guards and "UserPromptSubmit" not in hooks:
         raise MissingCodeError(f"This session's prompts go through hooks ({', '.join(guards)}). Pass `hooks` again.")
-    about = HookInput(
-        event="UserPromptSubmit", session_id=log.session_id, run_id=next_run_id or log.run.id, cwd=setup.cwd
-    )
+    about = hook_input("UserPromptSubmit", setup, log.session_id, next_run_id or log.run.id)
     files = await prompt.files(setup.cwd)
     content = await submitted(prompt.text, files, hooks, about, lambda file: kept(file, blobs, secrets))
     event: Event = Steered(content)

@@ -42,6 +42,19 @@ async def keep_time(services: Services, worker: Worker | None, retention_days: f
         await asyncio.sleep(TICK)
 
 
+async def catch_up(services: Services, retention_days: float | None) -> bool:
+    """One round, until its runs have ended or wait for a person. False if something that was due cannot run here."""
+    unfired: dict[str, object] = {}
+    await _expire(services)
+    took_all = await Worker(services).take_all(TICK)
+    await _fire(services, unfired)
+    while busy := [host for host in services.hosts if not (host.task.done() or host.holding)]:
+        await asyncio.gather(*(host.result() for host in busy), return_exceptions=True)
+    if retention_days:
+        await Sessions(services).prune(retention_days)
+    return took_all and not unfired
+
+
 async def _expire(services: Services) -> None:
     for request, root_id, run_id in await lookups.due_requests(services.store, time.time(), EXPIRED_PER_TICK):
         answer = replace(request.default or Answer("deny"), expired=True)

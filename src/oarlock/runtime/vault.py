@@ -154,7 +154,7 @@ class Blanks:
 
 
 class Secrets:
-    """`Runtime.secrets`. Nothing here gives a value back."""
+    """The stored secrets. Nothing here gives a value back."""
 
     def __init__(self, vault: Vault) -> None:
         self._vault = vault

@@ -84,6 +84,19 @@ class Worker:
         self._strays = {id: state for id, state in states.items() if self._blocked.get(id) != state}
         await self._take_strays()
 
+    async def take_all(self, pause: float) -> bool:
+        """Those that have no process now, in the queue or not. False if one of them cannot go on here."""
+        store, ours = self._services.store, (None, self._services.host_id)
+        found = list(await lookups.orphans(store))
+        if found and self._shared:
+            await asyncio.sleep(pause)  # An owner may just be connecting again.
+            found = [id for id in found if (await lookups.workers_for(store, id))[0] in ours]
+        for root_id in found:
+            while self._full:
+                await asyncio.sleep(0.05)
+            await self._take(root_id, None)
+        return not self._blocked
+
     async def _take_strays(self) -> None:
         for root_id in list(self._strays)[:PER_SWEEP]:
             if (

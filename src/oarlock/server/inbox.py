@@ -1,7 +1,9 @@
 """The routes for the requests that wait for a person."""
 
+from typing import Annotated
+
 from litestar import get, post
-from litestar.params import FromPath, JSONBody
+from litestar.params import FromPath, JSONBody, QueryParameter
 
 from oarlock.protocol.answers import Said
 from oarlock.protocol.api import Answering, Handle, Page, Response
@@ -13,9 +15,14 @@ from oarlock.server.replies import PAGE, After, Limit, MayStream, Rt, options_of
 
 
 @get("/runs/pending")
-async def list_pending(rt: Rt, limit: Limit = PAGE, after: After = None) -> Page[Request]:
+async def list_pending(
+    rt: Rt,
+    session_id: Annotated[str | None, QueryParameter(description="Only this session's, and its children's.")] = None,
+    limit: Limit = PAGE,
+    after: After = None,
+) -> Page[Request]:
     """The open requests, oldest first."""
-    return page(await rt.pending(limit=limit + 1, after=after), limit, lambda request: request.id)
+    return page(await rt.pending(session_id, limit=limit + 1, after=after), limit, lambda request: request.id)
 
 
 @get("/requests/{id:str}")

@@ -56,7 +56,7 @@ async def list_sessions(
 @post("/sessions")
 async def create_session(rt: Rt, data: JSONBody[api.NewSession]) -> SessionInfo:
     """A new session with no run yet."""
-    session = await rt.open(agent=data.agent, **options_of(data.options))
+    session = await rt.open(agent=data.agent, id=data.id, **options_of(data.options))
     await session.save()
     return await rt.sessions.get(session.id)
 

@@ -66,6 +66,7 @@ class Store:
     def __init__(self, place: Place) -> None:
         #: Its file, if it has one.
         self.path = place if isinstance(place, Path) else None
+        self.in_memory = place is None
         self.db: Database = _postgres(place, self) if isinstance(place, str) else sqlite.Database(place, self)
         self._held: set[str] = set()
         self._watches: dict[str, tuple[Watch, ...]] = {}

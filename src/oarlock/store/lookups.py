@@ -28,7 +28,8 @@ _SESSIONS = (
     f" (SELECT status {_OWN_RUNS} ORDER BY seq DESC LIMIT 1), (SELECT count(*) {_OWN_RUNS}),"
     " (SELECT CASE WHEN count(*) = count(cost_nanodollars)"
     " THEN CAST(coalesce(sum(cost_nanodollars), 0) AS DOUBLE PRECISION) / 1e9 END"
-    f" {_OWN_RUNS} AND status NOT IN ('running', 'queued')) FROM sessions s"
+    f" {_OWN_RUNS} AND status NOT IN ('running', 'queued')),"
+    " (SELECT metadata FROM sessions WHERE id = s.root_id) FROM sessions s"
 )
 _RUNS = (
     "SELECT id, session_id, parent_id, agent, version, node, schedule, coalesce(title, ''), seq, status, started_at,"
@@ -88,11 +89,12 @@ def page(limit: int | None) -> int:
     return min(limit or 1 << 62, 1 << 62)
 
 
-async def open_requests(store: Store, limit: int | None, after: Request | None) -> list[Request]:
+async def open_requests(store: Store, root_id: str | None, limit: int | None, after: Request | None) -> list[Request]:
     """Without the held ones whose process is gone."""
+    only = [root_id] if root_id else []
     sql = (
-        "SELECT r.data, s.owner FROM requests r JOIN sessions s ON s.id = r.root_id"
-        " WHERE r.closed_at IS NULL AND (r.opened_at, r.id) > (?, ?) ORDER BY r.opened_at, r.id LIMIT ?"
+        "SELECT r.data, s.owner FROM requests r JOIN sessions s ON s.id = r.root_id WHERE r.closed_at IS NULL"
+        f"{' AND r.root_id = ?' * len(only)} AND (r.opened_at, r.id) > (?, ?) ORDER BY r.opened_at, r.id LIMIT ?"
     )
     most = page(limit)
 
@@ -100,7 +102,7 @@ async def open_requests(store: Store, limit: int | None, after: Request | None) 
         found, last = list[Request](), after
         while len(found) < most:
             start = (last.opened_at, last.id) if last else (-1.0, "")
-            if not (rows := db.execute(sql, (*start, most - len(found))).fetchall()):
+            if not (rows := db.execute(sql, (*only, *start, most - len(found))).fetchall()):
                 break
             for data, owner in rows:
                 last = _request.decode(data)
@@ -162,6 +164,10 @@ async def _run_infos(store: Store, clause: str, values: Sequence[Any]) -> list[R
     return await store.db.run(work)
 
 
+def _session_info(*row: Any) -> SessionInfo:
+    return SessionInfo(*row[:-1], msgspec.json.decode(row[-1] or b"{}"))  # type: ignore[call-arg]
+
+
 async def sessions(store: Store, limit: int | None, after: str | None, cwd: str | None) -> list[SessionInfo]:
     where = {
         "(s.created_at, s.id) < (SELECT created_at, id FROM sessions WHERE id = ?)": after,
@@ -170,12 +176,12 @@ async def sessions(store: Store, limit: int | None, after: str | None, cwd: str 
     conditions = "".join(f" AND {condition}" for condition, value in where.items() if value)
     sql = f"{_SESSIONS} WHERE s.id = s.root_id{conditions} ORDER BY s.created_at DESC, s.id DESC LIMIT ?"
     values = (*filter(None, where.values()), page(limit))
-    return [SessionInfo(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
+    return [_session_info(*row) for row in await store.db.run(lambda db: db.execute(sql, values).fetchall())]
 
 
 async def session(store: Store, id: str) -> SessionInfo:
     if row := await store.db.run(lambda db: db.execute(f"{_SESSIONS} WHERE s.id = ?", (id,)).fetchone()):
-        return SessionInfo(*row)
+        return _session_info(*row)
     raise store.missing("session", id)
 
 
@@ -202,8 +208,9 @@ async def recent_runs(
         "CAST(version AS TEXT) = ?": None if version is None else str(version),
         "(started_at, id) < (SELECT started_at, id FROM runs WHERE id = ?)": after,
         "agent != '' AND agent = ?": agent and well_formed(agent),
-        "status = ?": status,
-        "schedule = ?": schedule and well_formed(schedule),
+        # The first halves let the database use its partial indexes.
+        "status = ?" if status == "success" else "status != 'success' AND status = ?": status,
+        "schedule != '' AND schedule = ?": schedule and well_formed(schedule),
     }
     if len(search := well_formed(search or "")) > MAX_SEARCH_CHARS:
         raise ConfigError(f"A search has {MAX_SEARCH_CHARS} characters at most.")

@@ -40,6 +40,8 @@ class ToolContext(Struct, frozen=True, kw_only=True):
     call_id: str
     #: The run at the top of its tree.
     root_run_id: str = ""
+    #: The `metadata` option of the session at the top of its tree.
+    metadata: Mapping[str, str] = {}
     cwd: Path
     #: The whole environment for commands. Provider keys are already left out.
     env: Mapping[str, str]

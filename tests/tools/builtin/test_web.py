@@ -71,7 +71,7 @@ async def test_a_page_becomes_markdown_after_its_redirect(site):
     ],
 )
 async def test_limits(path, message, site):
-    result = await fetch(f"http://site.test:{site[0]}/{path}", max_bytes=100_000, timeout=0.5)
+    result = await fetch(f"http://site.test:{site[0]}/{path}", max_bytes=100_000, timeout=0.5 if path == "slow" else 30)
     assert result.is_error and message in result.text
 
 

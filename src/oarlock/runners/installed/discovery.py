@@ -40,6 +40,8 @@ class RunnerInfo(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True):
+    """The runners that were looked for."""
+
     items: tuple[RunnerInfo, ...]
 
     def require(self, name: str) -> RunnerInfo:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from msgspec import to_builtins
@@ -75,6 +76,7 @@ class Invocation:
             run_id=ctx.run_id,
             call_id=call.id,
             root_run_id=ctx.root.run.id,
+            metadata=MappingProxyType(ctx.agent.setup.metadata),
             cwd=_folder(ctx.agent.setup.cwd),
             env=ctx.agent.env,
             state=ctx.transcript.tool_state,

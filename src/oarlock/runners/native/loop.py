@@ -20,6 +20,7 @@ REPEATS_TO_STOP = 5
 
 
 async def native(ctx: RunContext, emit: Emit) -> TurnResult:
+    """The in-process agent, as a runner."""
     try:
         return await _steps(ctx, emit)
     except OverBudget:

@@ -1,0 +1,69 @@
+"""An agent inside your web app: it streams, and a refund waits for a person, across restarts too.
+
+pip install starlette, and then: uvicorn web_app:app
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from oarlock import OarlockError, Run, Runtime, ToolContext, encode_event, tool
+
+rt = Runtime(store="sqlite:///shop.db", timers=True)
+
+
+@rt.tools.register  # So that this runtime can continue a run that an earlier process began.
+@tool(needs_approval=True)
+def refund(order: int, ctx: ToolContext) -> str:
+    """Refund one of the customer's orders."""
+    return f"Order {order} of {ctx.metadata['user']} is refunded."
+
+
+def user_of(request: Request) -> str:
+    return request.headers.get("x-user", "guest")  # In your app, from its login.
+
+
+def streamed(run: Run) -> Response:
+    return StreamingResponse(encode_event(event) + b"\n" async for event in run.events())
+
+
+async def chat(request: Request) -> Response:
+    if id := request.query_params.get("session"):
+        if (await rt.sessions.get(id)).metadata.get("user") != user_of(request):
+            raise HTTPException(404)
+        session = await rt.open(resume=id)
+    else:
+        session = await rt.open(system_prompt="Help a customer.", tools=["refund"], metadata={"user": user_of(request)})
+    return streamed(await session.send((await request.body()).decode()))
+
+
+async def approvals(request: Request) -> Response:
+    """This route and the next are for staff."""
+    return JSONResponse([{"id": r.id, "question": r.question, **r.metadata} for r in await rt.pending()])
+
+
+async def approve(request: Request) -> Response:
+    return streamed(await rt.answer(request.path_params["id"], "allow"))
+
+
+async def refused(request: Request, error: Exception) -> Response:
+    return JSONResponse({"error": str(error)}, 400)
+
+
+@asynccontextmanager
+async def lifespan(app: Starlette) -> AsyncIterator[None]:
+    async with rt:
+        yield
+
+
+routes = [
+    Route("/chat", chat, methods=["POST"]),
+    Route("/approvals", approvals),
+    Route("/approvals/{id}", approve, methods=["POST"]),
+]
+app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={OarlockError: refused})
