@@ -190,9 +190,8 @@ class Database:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with _creating, suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        db = sqlite3.connect(
-            self._path or ":memory:", LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection
-        )
+        path = self._path or ":memory:"
+        db = sqlite3.connect(path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection)
         db.presence = self.presence
         try:
             version = version_of(db, self.name)
