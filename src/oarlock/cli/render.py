@@ -170,6 +170,8 @@ class Printer:
             say(held if request.held else f"Waiting for: oarlock answer {short_id(request)} {choices}")
             if request.diff not in self._shown_diffs or request.diff is None:
                 show_request(request)
+        if any(request.held and request.kind == "permission" for request in result.pending):
+            say("To let it go on, answer on a terminal, or give a rule with --allow.")
         usage, cost = result.usage, dollars(result.cost_usd)
         say(
             f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}, session {result.session_id}", "dim"

@@ -7,19 +7,7 @@ from typer import Argument, Option
 
 from oarlock import Runtime, Schedule
 from oarlock.cli.attend import attend
-from oarlock.cli.command import (
-    DRAIN,
-    DrainFlag,
-    JsonFlag,
-    LocalStoreFlag,
-    RetentionFlag,
-    StoreFlag,
-    execute,
-    execute_here,
-    group,
-    show_log,
-    stop_signal,
-)
+from oarlock.cli.command import JsonFlag, StoreFlag, execute, group
 from oarlock.cli.completion import agent_names
 from oarlock.cli.render import show_list
 from oarlock.cli.terminal import say, say_json
@@ -68,7 +56,7 @@ def add(
     store: StoreFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add a schedule. It fires while `oarlock serve` or `schedules run` is running, or an app with timers."""
+    """Add a schedule. It fires while `oarlock serve` or `oarlock worker` is running, or an app with timers."""
 
     async def body(rt: Runtime) -> None:
         made = await rt.schedules.create(
@@ -85,7 +73,8 @@ def add(
         _show(made, as_json)
         if len(made.cron.split()) == 6:
             say("That cron line has six fields, so its first is the seconds.", "yellow")
-        say("It fires while `oarlock serve` or `oarlock schedules run` is running.", "dim")
+        say("It fires while `oarlock serve` or `oarlock worker` is running.", "dim")
+        say(f"To try it now: oarlock schedules fire {name}", "dim")
 
     execute(store, body)
 
@@ -130,20 +119,3 @@ def delete(name: Name, store: StoreFlag = None) -> None:
         say(f"Deleted {name}.")
 
     execute(store, body)
-
-
-@app.command()
-def run(retention_days: RetentionFlag = None, drain: DrainFlag = DRAIN, store: LocalStoreFlag = None) -> None:
-    """Fire schedules, enforce deadlines and continue runs that lost their process, until it is stopped."""
-
-    async def body(rt: Runtime) -> None:
-        stopped = stop_signal()
-        show_log("oarlock")
-        await rt.start()
-        for schedule in await rt.schedules.list():
-            _show(schedule, False)
-        say("Running. `oarlock runs` lists what it has started, and Ctrl-C stops it.", "dim")
-        await stopped.wait()
-        await rt.stop(drain)
-
-    execute_here(store, body, timers=True, retention_days=retention_days)

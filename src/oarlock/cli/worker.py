@@ -1,5 +1,6 @@
 """`oarlock worker` and `store`."""
 
+import asyncio
 import logging
 import time
 from typing import Annotated
@@ -8,13 +9,25 @@ import typer
 from typer import Argument, Option
 
 from oarlock import Runtime
-from oarlock.cli.command import DRAIN, DrainFlag, LocalStoreFlag, RetentionFlag, execute_here, show_log, stop_signal
+from oarlock.cli.command import (
+    DRAIN,
+    FAILED,
+    INTERRUPTED,
+    DrainFlag,
+    LocalStoreFlag,
+    RetentionFlag,
+    execute_here,
+    show_log,
+    stop_signal,
+)
 from oarlock.cli.terminal import say
+from oarlock.runtime.timers import catch_up
 
 app = typer.Typer(help="Work on a whole store.", no_args_is_help=True, rich_markup_mode=None)
 
 
 def worker(
+    once: Annotated[bool, Option("--once", help="Do what is due now, and exit: for cron or another timer.")] = False,
     max_active_runs: Annotated[int, Option(help="The most runs that it hosts at once.")] = 50,
     host_id: Annotated[str | None, Option(help="Whose files it has. Default: OARLOCK_HOST, or the host name.")] = None,
     retention_days: RetentionFlag = None,
@@ -31,8 +44,19 @@ def worker(
         await stopped.wait()
         await rt.stop(drain)
 
+    async def one_round(rt: Runtime) -> int:
+        show_log("oarlock", level=logging.INFO)
+        stopped = asyncio.create_task(stop_signal().wait())
+        working = asyncio.create_task(catch_up(rt._services, retention_days))
+        await asyncio.wait([stopped, working], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            return 0 if working.result() else FAILED
+        working.cancel()
+        await rt.stop(drain)
+        return INTERRUPTED
+
     settings = {"host_id": host_id, "retention_days": retention_days, "max_active_runs": max_active_runs}
-    execute_here(store, body, timers=True, **settings)
+    execute_here(store, one_round if once else body, timers=True, **settings)
 
 
 @app.command()

@@ -48,6 +48,7 @@ def survives(work, start_server, prepare=lambda: None):
     assert cli("resume", run_id).returncode == 3
     (request,) = listed("pending")["items"]
     assert request["detail"] == "Correctness: No faults in correctness.\nSecurity: No faults in security."
+    assert cli("pending").stdout.splitlines()[0].endswith(listed("runs", "show", run_id)["tree"][0]["session_id"])
     done = cli("answer", request["id"], "allow")
     assert (done.returncode, done.stdout) == (0, "Approved. Now ] > now.\n"), done.stderr
 
