@@ -1,9 +1,8 @@
 """A database of each format, kept as SQL, opens whole."""
 
+import asyncio
 import base64
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from oarlock import ConflictError, Runtime, encode_event
 from oarlock.store.migrations import MIGRATIONS
 from tests.runtime.test_session import PNG
+from tests.store.formats.dumps import restore_postgres, restore_sqlite
 from tests.store.formats.make import KEY
 from tests.support import collect, results_sent
 
@@ -24,14 +24,21 @@ def includes(new, old):
     return len(new) == len(old) and all(map(includes, new, old)) if isinstance(old, list) else new == old
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
-async def test_it_opens_whole_and_its_parked_run_goes_on(version, serve, monkeypatch):
-    with closing(sqlite3.connect("old.db")) as db:
-        db.executescript(f"PRAGMA synchronous = OFF; {(FORMATS / f'{version}.sql').read_text()}")
-        stored = db.execute("SELECT root_id, data FROM events ORDER BY seq").fetchall()
-    expected, kinds = json.loads((FORMATS / f"{version}.json").read_text()), set()
+@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+def old_store(request):
+    """Its URL, its stored events, and what its sessions were when it was written."""
+    on_postgres = request.config.getoption("postgres")
+    stem = FORMATS / f"{request.param}{'.postgres' * on_postgres}"
+    dump, expected = Path(f"{stem}.sql").read_text(), json.loads(Path(f"{stem}.json").read_text())
+    if on_postgres:
+        return *restore_postgres(dump, request.getfixturevalue("postgres"), f"format_{request.param}"), expected
+    return *restore_sqlite(dump), expected
+
+
+async def test_it_opens_whole_and_its_parked_and_queued_runs_go_on(old_store, serve, monkeypatch):
+    (store, stored, expected), kinds = old_store, set()
     server = serve(["Asked.", "Done."])
-    async with Runtime("sqlite:///old.db") as rt:
+    async with Runtime(store) as rt:
         listed = await rt.sessions.list()
         assert [info.id for info in listed] == list(expected)
         for info in listed:
@@ -64,3 +71,9 @@ async def test_it_opens_whole_and_its_parked_run_goes_on(version, serve, monkeyp
         assert (await (await rt.answer(request.id, "there", cwd=".")).result()).text == "Done."
         assert results_sent(server.requests[0])[0].text == "Where?\nAnswer: there"
         assert base64.b64encode(PNG) in await rt.sessions.export(listed[-1].id)
+
+        (queued,) = await rt.runs.list(status="queued", agent="echo")
+        async with Runtime(store, host_id="fixture", timers=True):
+            while (run := await rt.runs.get(queued.id)).ended_at is None:
+                await asyncio.sleep(0.01)
+        assert run.text == "one"

@@ -1,9 +1,10 @@
-"""Writes the current format's fixture: `python -m tests.store.formats.make`. One that exists is left alone."""
+"""Writes the current format's fixtures, for SQLite and PostgreSQL: `python -m tests.store.formats.make`."""
 
 import asyncio
 import json
 import os
-import sqlite3
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from oarlock import Attachment, Runtime, runner_from_stream
 from oarlock.runners import plain
 from oarlock.store.migrations import MIGRATIONS
 from oarlock.testing import Call, Fail, ModelServer, Stall, Turn
+from tests.postgres import postgres_server
 from tests.runtime.test_session import PNG
+from tests.store.formats.dumps import dump_postgres, dump_sqlite
 from tests.support import until
 
 #: The sessions log it, so it is the same on every machine.
@@ -67,43 +70,32 @@ async def fill(store, server):
         await (await rt.schedules.fire("nightly")).result()
         await (await rt.send("echo", "Once", idempotency_key="key", cwd=FOLDER)).result()
         await rt.files.add("dot.png", PNG)
+        async with Runtime(store, host_id="fixture", detach=True) as sender:
+            await sender.send("echo", "Left to a worker", cwd="/")
         return {
             info.id: [info.title, info.status, [m.text for m in await (await rt.open(resume=info.id)).messages()]]
             for info in await rt.sessions.list()
         }
 
 
-def literal(value):
-    if not isinstance(value, bytes | str):
-        return "NULL" if value is None else repr(value)
-    if isinstance(value, bytes) and not value.startswith(b"{"):
-        return f"X'{value.hex()}'"
-    text = "'" + (value if isinstance(value, str) else value.decode()).replace("'", "''") + "'"
-    return text if isinstance(value, str) else f"CAST({text} AS BLOB)"
-
-
-def dump(db):
-    for name in ("application_id", "user_version"):
-        yield f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};"
-    # The full-text index makes its own tables.
-    listing = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL AND name NOT GLOB 'memory_words_*'"
-    for kind, name, sql in db.execute(listing).fetchall():
-        yield f"{sql};"
-        values, columns = ("rowid, words", " (rowid, words)") if name == "memory_words" else ("*", "")
-        for row in db.execute(f"SELECT {values} FROM {name}") if kind == "table" else ():
-            yield f"INSERT INTO {name}{columns} VALUES ({', '.join(map(literal, row))});"
+def write(stem, store, dump):
+    FOLDER.mkdir()
+    try:
+        with ModelServer(SCRIPT) as server:
+            os.environ.update(server.env)
+            expected = asyncio.run(fill(store, server))
+    finally:
+        shutil.rmtree(FOLDER)
+    Path(f"{stem}.sql").write_text(dump(store))
+    Path(f"{stem}.json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n")
 
 
 if __name__ == "__main__":
     stem = Path(__file__).with_name(str(len(MIGRATIONS)))
-    if stem.with_suffix(".sql").exists():
-        raise SystemExit(f"Format {stem.name} has its fixture, which every later version must open as it is.")
-    FOLDER.mkdir()
-    with tempfile.TemporaryDirectory() as home, ModelServer(SCRIPT) as server:
+    if stem.with_suffix(".sql").exists() and sys.argv[1:] != ["--unreleased"]:
+        raise SystemExit(f"Format {stem.name} has its fixtures. If no release has it, remake them with --unreleased.")
+    with tempfile.TemporaryDirectory() as home, postgres_server() as postgres:
         os.environ.clear()
-        os.environ.update(server.env, HOME=home, OARLOCK_SECRET_KEY=KEY, PATH="/usr/bin:/bin")
-        expected = asyncio.run(fill(f"sqlite:///{home}/a.db", server))
-        stem.with_suffix(".sql").write_text("\n".join(dump(sqlite3.connect(f"{home}/a.db"))) + "\n")
-        stem.with_suffix(".json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n")
-    (FOLDER / "a.txt").unlink()
-    FOLDER.rmdir()
+        os.environ.update(HOME=home, OARLOCK_SECRET_KEY=KEY, PATH="/usr/bin:/bin")
+        write(stem, f"sqlite:///{home}/a.db", dump_sqlite)
+        write(f"{stem}.postgres", postgres.url, dump_postgres)
