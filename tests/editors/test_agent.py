@@ -35,7 +35,9 @@ class Editor:
 
     @asynccontextmanager
     async def connected(self, *flags):
-        async with acp.spawn_agent_process(self, OARLOCK, "acp", *flags, env=dict(os.environ)) as (agent, process):
+        # By default the client kills an agent that has not left in two seconds, which a busy machine can take.
+        patient = {"env": dict(os.environ), "transport_kwargs": {"shutdown_timeout": 30}}
+        async with acp.spawn_agent_process(self, OARLOCK, "acp", *flags, **patient) as (agent, process):
             assert (await agent.initialize(acp.PROTOCOL_VERSION)).agent_capabilities.load_session
             yield agent
         assert (process.returncode, await process.stderr.read()) == (0, b"")
@@ -93,15 +95,18 @@ async def test_servers_attachments_questions_modes_and_cancelling(serve, work):
         assert (await stalled).stop_reason == "cancelled"
         with pytest.raises(acp.RequestError, match="Broken"):
             await agent.prompt(id, text("Fail"))
+        with pytest.raises(acp.RequestError, match="not valid base64"):
+            await agent.prompt(id, [schema.ImageContentBlock(data="a", mime_type="image/png")])
         await agent.set_session_mode(id, "plan")
         await agent.prompt(id, text("Plan"))
     assert "plan mode" in results_sent(server.requests[-1])[0].text
 
 
-async def test_a_loaded_session_keeps_its_denials_and_a_turn_is_restrained_or_the_editor_is_told(serve, work):
-    server = serve(["Hi.", Call("Read", file_path=".env"), "Denied.", Stall(), Stall()])
+async def test_a_loaded_session_keeps_its_denials_and_a_turn_is_restrained_or_the_editor_is_told(serve, work, rt):
+    true = Call("Bash", command="true")
+    server = serve(["Hi.", Call("Read", file_path=".env"), "Denied.", Stall(), true, Stall(), "Next.", Stall()])
     id = (await create_agent(permissions={"deny": ["Read(.env)"]}).prompt("Hi")).session_id
-    async with Editor().connected("--allow", "Edit") as agent:
+    async with Editor("allow_once").connected("--allow", "Edit") as agent:
         await agent.load_session(cwd=str(work), session_id=id, mcp_servers=[])
         await agent.prompt(id, text("Read it"))
         assert "forbids" in results_sent(server.requests[-1])[0].text
@@ -111,5 +116,11 @@ async def test_a_loaded_session_keeps_its_denials_and_a_turn_is_restrained_or_th
             await agent.set_session_mode(id, "plan")
         await agent.cancel(id)
         await stalled
+        dropped = asyncio.create_task(agent.prompt(id, text("Stall after an answer")))
+        await until(lambda: len(server.requests) == 6)
+        dropped.cancel()  # The client sends `$/cancel_request`, and does not wait for the agent.
+        await asyncio.wait([dropped])
+        assert (await agent.prompt(id, text("At once"))).stop_reason == "end_turn"
+        assert [run.status for run in await rt.runs.list(session_id=id)][-2:] == ["cancelled", "success"]
         at_once, _ = await asyncio.gather(agent.prompt(id, text("Stall")), agent.cancel(id))
         assert at_once.stop_reason == "cancelled"

@@ -58,7 +58,11 @@ def opencode(server):
     config["agent"] = {"title": {"disable": True}}
     off = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE EXTERNAL_SKILLS"
     cpu = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
+    # Over half of each start would go on the catalogue of models that it ships with.
+    (models := Path(os.environ["HOME"], "models.json")).write_text("{}")
     return {
+        "OPENCODE_MODELS_PATH": str(models),
+        "BUN_JSC_useDFGJIT": "0",  # It does not live long enough to gain from the optimising compiler.
         "OARLOCK_OPENCODE_PATH": str(MODULES / f"opencode-linux-{cpu}/bin/opencode"),
         "OPENCODE_CONFIG_CONTENT": json.dumps(config),
         "OPENCODE_PURE": "1",

@@ -105,6 +105,7 @@ async def test_options_reach_it_and_it_stays_warm(name, script, work):
     rules = {"allow": ["Bash(echo:*)"], "deny": ["Bash(rm:*)"]}
     async with create_agent(runner=name, permissions=rules, mcp_servers=servers, **options) as agent:
         events = await collect(agent.query("Go", attachments=["dot.png"]))
+        assert events[-1].status == "success", events[-1].error
         processes = psutil.Process().children()
         second = await agent.prompt("Again")
         assert psutil.Process().children() == processes

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
@@ -51,12 +52,18 @@ def _as_rpc_error() -> Iterator[None]:
         raise acp.RequestError(-32000 if isinstance(error, AuthError) else code, str(error)) from None
 
 
+@dataclass
+class _Turn:
+    task: "asyncio.Task[Any]"
+    cancelled: bool = False
+
+
 class EditorAgent:
     def __init__(self, rt: Runtime, options: Mapping[str, Any]) -> None:
         self._rt, self._options = rt, options
         self.sessions: dict[str, Session] = {}
-        #: By session with a prompt under way: whether the editor has cancelled it.
-        self._turns: dict[str, bool] = {}
+        #: By session with a prompt under way.
+        self._turns: dict[str, _Turn] = {}
 
     def on_connect(self, conn: Any) -> None:
         self._editor = conn
@@ -117,20 +124,30 @@ class EditorAgent:
 
     async def prompt(self, session_id: str, prompt: list[Any], **given: Any) -> schema.PromptResponse:
         with _as_rpc_error():
-            if session_id in self._turns:
+            task, earlier = asyncio.current_task(), self._turns.get(session_id)
+            assert task
+            if earlier and not earlier.task.cancelling():
                 raise SessionBusyError(f"Session {session_id} is busy with a prompt.")
-            self._turns[session_id] = False
+            turn = self._turns[session_id] = _Turn(task)
             try:
-                status = await self._turn(session_id, *prompt_of(prompt))
+                if earlier:  # An editor that drops a request does not wait for its end.
+                    await asyncio.wait([earlier.task])
+                status = await self._turn(session_id, turn, *prompt_of(prompt))
+            except asyncio.CancelledError:
+                # By `$/cancel_request`, or because the editor has left, when a run that waits stays in the inbox.
+                if (await self._rt.sessions.get(session_id)).status != "waiting":
+                    await self._interrupt(session_id)
+                raise
             finally:
-                del self._turns[session_id]
+                if self._turns.get(session_id) is turn:
+                    del self._turns[session_id]
         return schema.PromptResponse(stop_reason=_STOPS.get(status, "end_turn"))
 
-    async def _turn(self, session_id: str, text: str, files: list[Attachment]) -> str:
+    async def _turn(self, session_id: str, turn: _Turn, text: str, files: list[Attachment]) -> str:
         session = self._session(session_id)
         if (await self._rt.sessions.get(session.id)).status == "waiting":
             await session.interrupt()  # It was left waiting, and the person has moved on.
-        if self._turns[session_id]:
+        if turn.cancelled:
             return "cancelled"
         async with session.query(text, attachments=files) as events:
             result = await self._follow(session_id, events)
@@ -140,10 +157,13 @@ class EditorAgent:
 
     async def cancel(self, session_id: str, **given: Any) -> None:
         await asyncio.sleep(0)  # The prompt just before it has yet to begin.
-        if session_id in self._turns:
-            self._turns[session_id] = True
-            with suppress(OarlockError):
-                await self._session(session_id).interrupt()
+        if turn := self._turns.get(session_id):
+            turn.cancelled = True
+            await self._interrupt(session_id)
+
+    async def _interrupt(self, session_id: str) -> None:
+        with suppress(OarlockError):
+            await self._session(session_id).interrupt()
 
     async def _show(self, session_id: str, event: Event, *, live: bool) -> None:
         for update in updates_of(event, live=live):
@@ -158,7 +178,6 @@ class EditorAgent:
     async def _settle(self, session_id: str, waiting: Result) -> AsyncIterator[Event]:
         """The run's further events, once its first request is answered in the editor or elsewhere."""
         request = waiting.pending[0]
-
         answer = await unless_closed(self._rt, waiting, self._ask(session_id, request))
         if isinstance(answer, Answer):
             with suppress(RequestClosedError):

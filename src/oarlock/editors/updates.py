@@ -100,10 +100,10 @@ def prompt_of(blocks: Sequence[Any]) -> tuple[str, list[Attachment]]:
         elif block.type == "resource_link":
             texts.append(unquote(urlsplit(block.uri).path) if block.uri.startswith("file:") else block.uri)
         elif block.type == "image":
-            files.append(Attachment("image", block.mime_type, base64.b64decode(block.data)))
+            files.append(Attachment("image", block.mime_type, _decoded(block.data)))
         elif block.type == "resource":
             found = block.resource
-            data = found.text.encode(errors="replace") if hasattr(found, "text") else base64.b64decode(found.blob)
+            data = found.text.encode(errors="replace") if hasattr(found, "text") else _decoded(found.blob)
             texts.append(found.uri)
             files += [Attachment(found.uri, found.mime_type or "text/plain", data)] * bool(data)
         else:
@@ -111,12 +111,21 @@ def prompt_of(blocks: Sequence[Any]) -> tuple[str, list[Attachment]]:
     return " ".join(texts), files
 
 
-def servers_of(servers: Sequence[Any] | None) -> dict[str, Any]:
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data)
+    except ValueError as error:
+        raise ConfigError(f"An attachment is not valid base64: {error}.") from None
+
+
+def servers_of(servers: Sequence[Any]) -> dict[str, Any]:
+    if inside := next((s for s in servers if isinstance(s, schema.AcpMcpServer)), None):
+        raise ConfigError(f"Oarlock cannot reach the MCP server {inside.name} over ACP. Give it a command or a URL.")
     return {
         "_".join(filter(None, "".join(c if c.isalnum() or c == "-" else "_" for c in s.name).split("_"))): (
             {"command": s.command, "args": s.args, "env": {v.name: v.value for v in s.env}}
             if hasattr(s, "command")
             else {"type": s.type, "url": s.url, "headers": {h.name: h.value for h in s.headers}}
         )
-        for s in servers or ()
+        for s in servers
     }

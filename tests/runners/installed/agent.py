@@ -7,6 +7,8 @@ import sys
 import time
 
 FAULT = os.environ.get("FAULT")
+CAN = {"sessionCapabilities": json.loads(os.environ.get("CAN", "{}"))}
+opened = {}
 
 
 def send(**message):
@@ -17,8 +19,8 @@ def update(**fields):
     send(method="session/update", params={"sessionId": "s", "update": fields})
 
 
-def say(text):
-    update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": text})
+def say(text, **more):
+    update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": text}, **more)
 
 
 def ask(command):
@@ -41,6 +43,18 @@ def obey(words):
             chosen = json.loads(sys.stdin.readline())["result"]["outcome"]
             update(sessionUpdate="tool_call_update", toolCallId="call-make", status="completed")
             say(chosen.get("optionId", "cancelled"))
+        case "withdraw":
+            ask("make")
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+            send(method="$/cancel_request", params={"requestId": "q"})
+            say(str(json.loads(sys.stdin.readline())["error"]["code"]), messageId="1")
+            send(id="t", method="terminal/create", params={"sessionId": "s", "command": "true"})
+            say(str(json.loads(sys.stdin.readline())["error"]["code"]), messageId="2")
+            link = {"type": "resource_link", "name": "a", "uri": "file:///a"}
+            update(sessionUpdate="agent_message_chunk", content=link, messageId="2")
+        case "opened":
+            say(json.dumps(opened))
         case "crash" | "stall":
             child = subprocess.Popen(["sleep", "100"], start_new_session=True)
             print(os.getpid(), child.pid, file=open("pids", "w"), flush=True)  # noqa: SIM115
@@ -70,10 +84,13 @@ for line in sys.stdin:
     id, method = message.get("id"), message.get("method")
     if method == "initialize":
         ways = [{"id": "a", "name": "Log in", "description": "Run `agent login`"}]
-        send(id=id, result={"protocolVersion": 0 if FAULT == "old" else 1, "authMethods": ways})
+        send(
+            id=id, result={"protocolVersion": 0 if FAULT == "old" else 1, "agentCapabilities": CAN, "authMethods": ways}
+        )
     elif method == "session/new" and FAULT == "logged out":
         send(id=id, error={"code": -32000, "message": "Authentication required"})
-    elif method == "session/new":
+    elif method in ("session/new", "session/resume"):
+        opened = message
         send(id=id, result={"sessionId": "s"})
     elif method == "session/prompt":
         obey(" ".join(block["text"] for block in message["params"]["prompt"]).split())

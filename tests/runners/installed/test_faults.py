@@ -1,6 +1,7 @@
 """An ACP command of the user's own, and every way in which an agent can let us down."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -37,6 +38,28 @@ async def test_its_requests_are_ours_and_it_is_never_told_always(answer, chosen)
         (request,) = (await agent.prompt("ask")).pending
         assert (request.tool, request.input, request.held) == ("Bash", {"title": "make"}, True)
         assert (await (await agent.answer(request.id, answer)).result()).text == chosen
+
+
+async def test_a_request_that_it_withdraws_is_closed_and_one_for_a_terminal_is_refused(rt, work):
+    async with await rt.open(runner="mine") as agent:
+        waiting = await agent.prompt("withdraw")
+        (work / "go").touch()
+        events = await collect((await rt.attach(waiting.run_id, after=waiting.seq)).events())
+        assert events[-1].text == "-32800\n\n-32601file:///a" and await rt.pending() == []
+    assert [result.is_error for result in of("tool_result", events)] == [True]
+
+
+async def test_what_it_announces_is_used(work):
+    can = {"resume": {}, "additionalDirectories": {}, "systemPrompt": {"mode": {"override": {}}}}
+    options = {"env": {"CAN": json.dumps(can)}, "mcp_servers": {"a": {"command": "sh"}}}
+    async with create_agent(runner="mine", system_prompt="Row.", add_dirs=[work.parent / "home"], **options) as agent:
+        await agent.prompt("Hi")
+    async with create_agent(resume=agent.id, **options) as later:
+        opened = json.loads((await later.prompt("opened")).text)
+    sent = opened["params"]
+    assert (opened["method"], sent["systemPrompt"]["mode"]) == ("session/resume", "override")
+    assert sent["additionalDirectories"] == [str(work.parent / "home")]
+    assert sent["mcpServers"][0]["command"] == shutil.which("sh")
 
 
 def test_with_nobody_to_ask_the_command_ends_and_nothing_is_approved():
@@ -87,7 +110,7 @@ async def test_what_keeps_it_from_working_is_named(fault, prompt, kind, message)
         ("mine", {"allowed_tools": ["Read"]}, "allowed_tools"),
         ("mine", {"hooks": {"PreToolUse": print}}, "a PreToolUse hook"),
         ("mine", {"model": "big"}, "the model big"),
-        ("mine", {"system_prompt": "Hi"}, "system_prompt"),
+        ("mine", {"system_prompt": "Hi", "env": {"CAN": '{"systemPrompt": {}}'}}, "system_prompt"),
         ("mine", {"mcp_servers": {"a": {"url": "http://127.0.0.1:9"}}}, "the MCP server a"),
         ("codex", {"sandbox": True}, "sandbox"),
         ("codex", {"max_turns": 1}, "max_turns"),

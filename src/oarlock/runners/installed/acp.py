@@ -1,6 +1,7 @@
 """Any agent that speaks the Agent Client Protocol, on the official package."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -18,10 +19,11 @@ from oarlock.runners import plain
 from oarlock.runners.contract import RunContext
 from oarlock.runners.guarded import request_tool_permission
 from oarlock.runners.installed import settings
+from oarlock.runners.installed.acp_calls import access_of, diff_of, named, output_of, paths_of, text_of
 from oarlock.runners.installed.catalog import ACP_TOOLS
 from oarlock.runners.installed.handoff import Part
-from oarlock.runners.installed.process import AgentProcess, Json
-from oarlock.tools.builtin.diff import unified_diff
+from oarlock.runners.installed.process import AgentProcess, Json, client_info
+from oarlock.tools.process import find_program
 
 AUTH_REQUIRED = -32000
 MAX_FOLLOW_UPS = 20
@@ -67,21 +69,21 @@ class Process(AgentProcess):
         return list(self.known.command[1:]), settings.environment(self.agent, self.known, KEY_VARIABLES)
 
     def route(self, message: Json) -> None:
-        if message.get("method") == "session/update":
+        method = message.get("method")
+        if method == "session/update":
             if message["params"]["sessionId"] == self.session:
                 self.deliver(message["params"]["update"])
-        elif message.get("method") == "fs/write_text_file":  # opencode sends this unoffered, beside its own write.
-            self.send({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32601, "message": "Not offered."}})
-        elif isinstance(message["id"], int | str):
-            self._wire.incoming.put_nowait(message)
+        elif method in (None, "session/request_permission", "$/cancel_request"):
+            if method or isinstance(message["id"], int | str):
+                self._wire.incoming.put_nowait(message)
+        elif "id" in message:  # The package would answer some of these with a result of null.
+            self.turn_down(message)
 
     async def open(self, stack: AsyncExitStack) -> str:
         client: Any = _Client(self)
         self._agent = acp.connect_to_agent(client, self._wire)
         stack.push_async_callback(self._agent.close)
-        hello = await self._agent.initialize(
-            acp.PROTOCOL_VERSION, client_info=schema.Implementation(name="oarlock", version="0")
-        )
+        hello = await self._agent.initialize(acp.PROTOCOL_VERSION, client_info=schema.Implementation(**client_info()))
         if hello.protocol_version != acp.PROTOCOL_VERSION:
             raise ConfigError(f"{self.known.title} speaks ACP {hello.protocol_version}, not {acp.PROTOCOL_VERSION}.")
         self._hello, self._can = hello, (hello.agent_capabilities or schema.AgentCapabilities()).model_dump()
@@ -90,22 +92,29 @@ class Process(AgentProcess):
         except acp.RequestError as error:
             raise self._refusal(error) from None
 
-    def _has(self, group: str, name: str) -> bool:
-        return (self._can.get(group) or {}).get(name) not in (None, False)
+    def _has(self, *path: str) -> bool:
+        found: Any = self._can
+        for name in path:
+            found = (found or {}).get(name)
+        return found not in (None, False)
 
     async def _open_session(self) -> str:
         spec = self.agent.setup.spec
         place: Json = {"cwd": self.agent.setup.cwd, "mcp_servers": list(self._servers())}
         if spec.system_prompt is not None:
-            if not self._has("session_capabilities", "system_prompt"):
+            if not self._has("session_capabilities", "system_prompt", "mode", "override"):
                 raise ConfigError(f"{self.known.title} cannot honour system_prompt. It takes append_system_prompt.")
             text = schema.TextContentBlock(text=spec.system_prompt)
             place["system_prompt"] = schema.SystemPrompt(mode="override", content=[text])
+        if self.agent.setup.add_dirs and self._has("session_capabilities", "additional_directories"):
+            place["additional_directories"] = list(self.agent.setup.add_dirs)
         opened: Any
         if self.resume is None:
             opened = await self._agent.new_session(**place)
-        elif self._can.get("load_session"):
+        elif self._has("load_session"):
             opened = await self._agent.load_session(session_id=self.resume, **place)
+        elif self._has("session_capabilities", "resume"):
+            opened = await self._agent.resume_session(session_id=self.resume, **place)
         else:
             raise RunnerError("it cannot load a session")
         session = str(self.resume or opened.session_id)
@@ -123,7 +132,12 @@ class Process(AgentProcess):
             kind = "sse" if server.type == "sse" else "http"
             pairs: Any = [{"name": key, "value": value} for key, value in (server.env | server.headers).items()]
             if server.command:
-                yield schema.McpServerStdio(name=name, command=server.command, args=list(server.args), env=pairs)
+                # ACP wants an absolute path.
+                given = (
+                    os.path.join(self.agent.setup.cwd, server.command) if os.sep in server.command else server.command
+                )
+                program = find_program(given, {**self.agent.env, **server.env}) or given
+                yield schema.McpServerStdio(name=name, command=program, args=list(server.args), env=pairs)
             elif self._has("mcp_capabilities", kind):
                 shape = schema.SseMcpServer if kind == "sse" else schema.HttpMcpServer
                 yield shape(name=name, url=server.url or "", headers=pairs)
@@ -158,7 +172,9 @@ class Process(AgentProcess):
             parts = [Part(f"<instructions>\n{extra or 'The earlier ones no longer hold.'}\n</instructions>\n"), *parts]
         for _ in range(MAX_FOLLOW_UPS):
             self._denial: str | None = None
-            spent, self._message = self.state.get("cost", 0), None
+            #: The id of the message that it is in the middle of.
+            self._message: str | None = None
+            spent = self.state.get("cost", 0)
             self.turn_over.clear()
             prompting = asyncio.create_task(self._agent.prompt(self.session, list(map(self._block, parts))))
             prompting.add_done_callback(self._answered)
@@ -191,9 +207,9 @@ class Process(AgentProcess):
 
     def _events(self, ctx: RunContext, update: Json) -> Iterator[plain.Plain]:
         match update["sessionUpdate"]:
-            case "agent_message_chunk" if text := update["content"].get("text"):
-                self._denial = None
-                yield plain.TextDelta(text)
+            case "agent_message_chunk" if text := text_of(update["content"]):
+                before, self._message, self._denial = self._message, update.get("messageId"), None
+                yield plain.TextDelta(f"\n\n{text}" if before and self._message not in (None, before) else text)
             case "agent_thought_chunk" if text := update["content"].get("text"):
                 yield plain.ThinkingDelta(text)
             case "usage_update" if (cost := update.get("cost")) and cost["currency"] == "USD":
@@ -202,7 +218,8 @@ class Process(AgentProcess):
                 yield from self._progress(ctx, self._merged(update))
 
     def _merged(self, update: Json) -> Json:
-        call = self._calls.setdefault(update["toolCallId"], {"first": update.get("name") or update.get("title")})
+        self._message = None
+        call = self._calls.setdefault(update["toolCallId"], {"first": update.get("title")})
         call.update({key: value for key, value in update.items() if value})
         return call
 
@@ -212,69 +229,35 @@ class Process(AgentProcess):
         if status not in ("completed", "failed") or call.get("ended"):
             return
         call["ended"] = True
-        name, input = self._named(call)
+        name, input = named(self.agent, call)
         yield plain.ToolCall(id, name, input)
-        texts = (part["content"].get("text", "") for part in call.get("content", ()) if part["type"] == "content")
-        yield plain.ToolResult(id, "\n".join(texts) or call.get("rawOutput", ""), status == "failed", _diff(call))
+        yield plain.ToolResult(id, output_of(call), status == "failed", diff_of(call))
         if id not in self._decided and status == "completed" and name in ACP_TOOLS.values():
             access = Access("guarded")
             with suppress(ToolError):
-                access = self._access(name, input, call)
+                access = access_of(self.agent, name, input, call)
             settings.check_unasked(ctx, name, input, access)
-
-    def _named(self, call: Json) -> tuple[str, Json]:
-        raw, own = call.get("rawInput"), str(call["first"] or "tool")
-        input = dict(raw) if isinstance(raw, dict) else {"title": call.get("title", "")}
-        name = ACP_TOOLS.get(call.get("kind", ""))
-        if name in ("Read", "Edit") and len(paths := _paths(call)) == 1:
-            input["file_path"] = paths[0]
-        server = next((s.name for s in self.agent.servers if own.startswith(f"{s.name}_")), None)
-        return name or (f"mcp__{server}__{own[len(server) + 1 :]}" if server else own), input
-
-    def _access(self, name: str, input: Json, call: Json) -> Access:
-        agent, cwd, paths = self.agent, self.agent.setup.cwd, _paths(call)
-        if name == "Bash" and isinstance(input.get("command"), str):
-            return Access("execute", input["command"], place=settings.file_access("read", paths or [cwd], cwd).target)
-        if name == "Grep" and any(r.tool == "Read" and r.effect != "allow" for r in agent.policy.rules):
-            raise ToolError(
-                "This agent's search cannot leave out the files that a Read rule guards. Read files instead."
-            )
-        if name == "Grep" or (name in ("Read", "Edit") and paths):
-            return settings.file_access("edit" if name == "Edit" else "read", paths or [input.get("path") or cwd], cwd)
-        if name == "WebFetch" and isinstance(input.get("url"), str):
-            return Access("fetch", input["url"], read_only=True)
-        if name in ACP_TOOLS.values() and agent.capabilities.permissions:
-            raise ToolError("The agent did not say what this call would touch, so the rules cannot judge it.")
-        if name in ("todowrite", "skill"):
-            return Access("custom", read_only=True)
-        return settings.mcp_access(agent, name.split("__")[1]) if name.startswith("mcp__") else Access("guarded")
 
     async def approve(self, asked: Json, ctx: RunContext) -> bool:
         id, raw = asked["toolCallId"], asked.get("rawInput") or {}
         if id in self._decided and self._decided[id][0] == raw:
             return self._decided[id][1]
-        again, call = id in self._decided, self._calls.get(id)
+        again, call = id in self._decided, self._calls.get(id, {})
         self._decided[id] = raw, False
         # The updates know the call's kind and input better than the request does.
-        call = self._merged(
-            asked
-            | {
-                key: call[key]
-                for key in ("kind", "rawInput")
-                if call and call.get("status") == "in_progress" and key in call and not again
-            }
-        )
+        better = ("kind", "rawInput") if call.get("status") == "in_progress" and not again else ()
+        call = self._merged(asked | {key: call[key] for key in better if key in call})
         for _ in range(10 if call.get("kind") in ("read", "edit") else 0):
-            await asyncio.sleep(0 if _paths(call) else DETAILS_SECONDS / 10)
-        name, input = self._named(call)
+            await asyncio.sleep(0 if paths_of(call) else DETAILS_SECONDS / 10)
+        name, input = named(self.agent, call)
 
         def access(given: Json) -> Access:
             if given != input:
                 raise ToolError("A guard changed the input, which ACP cannot pass on.")
-            return self._access(name, input, call)
+            return access_of(self.agent, name, input, call)
 
         call_id = f"{id}-again" if again else id
-        said = await request_tool_permission(ctx, name, input, call_id=call_id, access=access, diff=_diff(call))
+        said = await request_tool_permission(ctx, name, input, call_id=call_id, access=access, diff=diff_of(call))
         if again and (state := ctx.recorder.find(call_id)):
             await ctx.recorder.settle(state, "Allowed.", False)
         self._denial = said.reason if isinstance(said, Deny) else None
@@ -292,31 +275,13 @@ class Process(AgentProcess):
             event
             for call in unasked
             for event in (
-                plain.ToolCall(call["toolCallId"], *self._named(call)),
+                plain.ToolCall(call["toolCallId"], *named(self.agent, call)),
                 plain.ToolResult(call["toolCallId"], "The turn ended before this call did.", True),
             )
         ]
 
     async def interrupt(self) -> None:
         await self._agent.cancel(self.session)
-
-
-def _paths(call: Json) -> list[str]:
-    places = [*call.get("locations", ()), *(part for part in call.get("content", ()) if part["type"] == "diff")]
-    return list(dict.fromkeys(place["path"] for place in places))
-
-
-def _diff(call: Json) -> str | None:
-    diffs = (
-        unified_diff(part["path"], _bytes(part.get("oldText")), _bytes(part["newText"]) or b"")
-        for part in call.get("content", ())
-        if part["type"] == "diff"
-    )
-    return "".join(diffs) or None
-
-
-def _bytes(text: str | None) -> bytes | None:
-    return None if text is None else text.encode(errors="replace")
 
 
 def _usage(usage: schema.Usage | None, cost: float) -> plain.Usage:

@@ -1,6 +1,7 @@
 """Claude Code, on `claude-agent-sdk`. The SDK speaks the control protocol, over a process that is ours."""
 
 import asyncio
+import re
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AsyncExitStack
@@ -22,6 +23,8 @@ from oarlock.runners.streamed import record
 
 #: A person may take days. This is about the most that its timers can count.
 HOOK_SECONDS = 24 * 86_400
+#: Earlier ones ignore `verbatim_prompts`.
+OLDEST = (2, 1, 248)
 _COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 
 
@@ -52,13 +55,14 @@ class _Wire(sdk.Transport):
 class Process(AgentProcess):
     def command(self, folder: Path) -> tuple[list[str], dict[str, str]]:
         self._wire, self._id = _Wire(self), self.resume or str(uuid.uuid4())
+        self._prompt = ""
         argv, env = launch(self.agent, self.known, folder)
         return [*argv, f"--{'resume' if self.resume else 'session-id'}={self._id}"], env
 
     def route(self, message: Json) -> None:
         if message["type"].startswith("control_"):
             self._wire.incoming.put_nowait(message)
-        else:
+        elif message["type"] != "result" or _answers(message, self._prompt):
             self.deliver(message)
             if message["type"] == "result":
                 self.turn_over.set()
@@ -87,10 +91,15 @@ class Process(AgentProcess):
         )
         self._client = sdk.ClaudeSDKClient(options, self._wire)
         stack.push_async_callback(self._client.disconnect)
-        await self._client.connect()
-        info = await self._client.get_server_info() or {}
-        if not info.get("hooks_applied"):
-            version = info.get("claude_code_version", "of this version")
+        info: Json = {}
+        try:
+            await self._client.connect()
+            info = await self._client.get_server_info() or {}
+        except sdk.CLIConnectionError as error:
+            if "on_failure" not in str(error):  # It would advise the user to change a hook that is ours.
+                raise
+        version = info.get("claude_code_version", "of this version")
+        if not info.get("hooks_applied") or () < tuple(map(int, re.findall(r"\d+", version))) < OLDEST:
             raise ConfigError(
                 f"Claude Code {version} is too old, or has hooks turned off, so its calls cannot be judged."
             )
@@ -128,9 +137,14 @@ class Process(AgentProcess):
         self._children: dict[str, RunContext] = {}
         self._allowed: dict[str, Json] = {}
         self._diffs: dict[str, str | None] = {}
+        self._prompt, logged_out = str(uuid.uuid4()), False
 
         async def prompt() -> AsyncIterator[Json]:
-            yield {"type": "user", "message": {"role": "user", "content": list(map(_block, parts))}}
+            yield {
+                "type": "user",
+                "uuid": self._prompt,
+                "message": {"role": "user", "content": list(map(_block, parts))},
+            }
 
         await self._client.query(prompt())
         while (message := await self.next(ctx))["type"] != "result":
@@ -143,6 +157,7 @@ class Process(AgentProcess):
                     yield event
                 elif own:
                     await record(own, event)
+            logged_out |= own is ctx and message.get("error") == "authentication_failed"
             for notice in _notices(message):
                 await ctx.emit(Notice(notice))
         yield self._usage(message)
@@ -152,7 +167,7 @@ class Process(AgentProcess):
             yield plain.Stopped("refused")
         elif message.get("is_error"):
             said = message.get("result") or "; ".join(message.get("errors") or ()) or message["subtype"]
-            logged_out = message.get("api_error_status") in (401, 403) or "/login" in said
+            logged_out |= message.get("api_error_status") in (401, 403) or "/login" in said
             raise AuthError(f"Claude Code is not logged in: {said}") if logged_out else self.failed(f"failed: {said}")
 
     async def _context(self, ctx: RunContext, parent: str | None) -> RunContext | None:
@@ -201,6 +216,12 @@ class Process(AgentProcess):
         await self._client.interrupt()
 
 
+def _answers(result: Json, prompt: str) -> bool:
+    """Not the end of a turn that something else began, such as a notification, unless that took our prompt in."""
+    ours = prompt in (result.get("user_message_uuid"), *(result.get("user_message_uuids") or ()))
+    return ours or (result.get("origin") or {}).get("kind", "human") == "human"
+
+
 def _verdict(decision: str, **more: Any) -> Json:
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, **more}}
 
@@ -221,5 +242,5 @@ def _notices(message: Json) -> Iterator[str]:
     if message.get("subtype") == "api_retry":
         yield f"Claude Code tries again: {message.get('error')}"
     for server in message.get("mcp_servers") or () if message.get("subtype") == "init" else ():
-        if server.get("status") == "failed":
-            yield f"Claude Code could not start the MCP server {server['name']}."
+        if server.get("status") in ("failed", "needs-auth"):
+            yield f"Claude Code could not start the MCP server {server['name']} ({server['status']})."

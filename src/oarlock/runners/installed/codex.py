@@ -1,9 +1,7 @@
 """Codex, through `codex app-server`."""
 
 import asyncio
-import os
 import re
-import shlex
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -13,7 +11,6 @@ from typing import Any
 from oarlock.models import prices
 from oarlock.models.providers import KEY_VARIABLES, PROVIDERS
 from oarlock.permissions.decisions import Deny
-from oarlock.protocol.access import Access
 from oarlock.protocol.content import Message, Usage
 from oarlock.protocol.errors import AuthError, ConfigError, RunnerError
 from oarlock.protocol.events import Notice, UserMessage
@@ -22,8 +19,9 @@ from oarlock.runners.contract import RunContext
 from oarlock.runners.gate import has_callbacks
 from oarlock.runners.guarded import request_tool_permission
 from oarlock.runners.installed import settings
+from oarlock.runners.installed.codex_calls import described, diff_of, result_of
 from oarlock.runners.installed.handoff import Part, parts_of
-from oarlock.runners.installed.process import AgentProcess, Json
+from oarlock.runners.installed.process import AgentProcess, Json, client_info
 
 OLDEST = (0, 100)
 #: What these do would not come before the gate. With a terminal, the model could type into an allowed shell.
@@ -37,10 +35,10 @@ _UNGATED = (
     "computer_use",
     "image_generation",
 )
-_SHELL = re.compile(r"(/usr(/local)?|/opt/homebrew)?/bin/(ba|z|da)?sh")
 _CALLS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch")
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
 _ELICITATION = "mcpServer/elicitation/request"
+_REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation")
 _COUNTS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
 
 
@@ -76,10 +74,10 @@ class Process(AgentProcess):
                 lambda done: self.send({"id": message["id"], "result": {key: "accept" if done.result() else "decline"}})
             )
         else:
-            self.send({"id": message["id"], "error": {"code": -32601, "message": "Oarlock does not support this."}})
+            self.turn_down(message)
 
     async def open(self, stack: AsyncExitStack) -> str:
-        hello = await self._call("initialize", clientInfo={"name": "oarlock", "version": "0"})
+        hello = await self._call("initialize", clientInfo=client_info())
         version = re.search(r"/(\d+)\.(\d+)", hello.get("userAgent", ""))
         if version and (0, 0) < tuple(map(int, version.groups())) < OLDEST:
             raise ConfigError(f"Codex {version[0][1:]} is too old. To upgrade it: {self.known.install}")
@@ -121,7 +119,7 @@ class Process(AgentProcess):
     async def turn(self, ctx: RunContext, parts: list[Part]) -> AsyncGenerator[plain.Plain, None]:
         self._items: dict[str, Json] = {}
         self._asked: set[str] = set()
-        self._steered, self._turn = 0, ""
+        self._steered, self._turn, model = 0, "", self._model
         # The gate takes the place of its sandbox, which would run an approved command a second time outside itself.
         unconfined = {"type": "dangerFullAccess"}
         effort = self.agent.setup.spec.effort
@@ -135,7 +133,10 @@ class Process(AgentProcess):
                 for event in self._events(ctx, method, params):
                     yield event
                 if method == "thread/tokenUsage/updated" and params["turnId"] == self._turn:
-                    yield await self._usage(params["tokenUsage"]["last"])
+                    yield await self._usage(model, params["tokenUsage"]["last"])
+                elif method == "model/rerouted":
+                    model = params["toModel"]
+                    await ctx.emit(Notice(f"Codex uses {model} in place of {params['fromModel']}."))
                 elif method == "error" and params.get("willRetry"):
                     await ctx.emit(Notice(f"Codex tries again: {params['error']['message']}"))
                 elif method == "item/started" and params["item"]["type"] == "userMessage":
@@ -143,9 +144,15 @@ class Process(AgentProcess):
         finally:
             steering.cancel()
         self.left_running = bool(self._items)
-        if (turn := message["params"]["turn"])["status"] != "completed":
-            said = f"Codex failed: {(turn.get('error') or {}).get('message') or turn['status']}"
-            raise AuthError(said) if "401 Unauthorized" in said else RunnerError(said)
+        turn = message["params"]["turn"]
+        error = turn.get("error") or {}
+        if error.get("codexErrorInfo") in _REFUSALS:
+            await ctx.emit(Notice(f"Codex refused: {error['message']}"))
+            yield plain.Stopped("refused")
+        elif turn["status"] != "completed":
+            said = f"Codex failed: {error.get('message') or turn['status']}"
+            logged_out = error.get("codexErrorInfo") == "unauthorized" or "401 Unauthorized" in said
+            raise AuthError(said) if logged_out else RunnerError(said)
 
     def _events(self, ctx: RunContext, method: str, params: Json) -> Iterator[plain.Plain]:
         item = params.get("item") or {}
@@ -158,42 +165,24 @@ class Process(AgentProcess):
                 yield plain.TextDelta(params["delta"])
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", _:
                 yield plain.ThinkingDelta(params["delta"])
-            case "item/commandExecution/outputDelta", _ if state := ctx.recorder.find(params["itemId"]):
-                if state.result is None:
-                    ctx.show(state.call.id, params["delta"])
+            case "item/reasoning/summaryPartAdded", _ if params["summaryIndex"]:
+                yield plain.ThinkingDelta("\n\n")
+            case "item/commandExecution/outputDelta" | "item/mcpToolCall/progress", _:
+                if (state := ctx.recorder.find(params["itemId"])) and state.result is None:
+                    ctx.show(state.call.id, params["delta"] if "delta" in params else f"{params['message']}\n")
             case "item/completed", "agentMessage":
                 yield plain.TextBlock(item["text"])
             case "item/started", kind if kind in _CALLS:
                 self._items[item["id"]] = item
                 if kind != "webSearch":  # Its query comes with its end.
-                    yield plain.ToolCall(item["id"], *self._described(item)[:2])
+                    yield plain.ToolCall(item["id"], *described(self.agent, item)[:2])
             case "item/completed", kind if self._items.pop(item.get("id", ""), None):
-                name, input, access = self._described(item)
+                name, input, access = described(self.agent, item)
                 if kind == "webSearch":
                     yield plain.ToolCall(item["id"], name, input)
-                yield _result(item)
+                yield result_of(item)
                 if item["id"] not in self._asked and item.get("status") != "declined" and not item.get("error"):
                     settings.check_unasked(ctx, name, input, access)
-
-    def _described(self, item: Json) -> tuple[str, Json, Access]:
-        cwd = self.agent.setup.cwd
-        if item["type"] == "commandExecution":
-            line = item["command"]
-            with suppress(ValueError):
-                shell, flag, script = shlex.split(line)
-                line = script if _SHELL.fullmatch(shell) and flag in ("-c", "-lc") else line
-            return "Bash", {"command": line}, Access("execute", line, place=item.get("cwd") or cwd)
-        if item["type"] == "fileChange":
-            paths = [path for c in item["changes"] for path in (c["path"], c["kind"].get("move_path")) if path]
-            input = {"file_path": paths[0]} if len(paths) == 1 else {"file_paths": paths}
-            return "Edit", input, settings.file_access("edit", paths, cwd)
-        if item["type"] == "webSearch":
-            return "WebSearch", {"query": item["query"]}, Access("custom", read_only=True)
-        return (
-            f"mcp__{item['server']}__{item['tool']}",
-            item["arguments"] or {},
-            settings.mcp_access(self.agent, item["server"]),
-        )
 
     async def _approve(self, message: Json, ctx: RunContext) -> bool:
         params, id = message["params"], message["params"].get("itemId")
@@ -212,11 +201,11 @@ class Process(AgentProcess):
             item = {"type": "commandExecution", "command": params["command"], "cwd": params.get("cwd")}
         elif (item := self._items.get(id)) is None:  # type: ignore[assignment]
             return False
-        name, input, access = self._described(item)
+        name, input, access = described(self.agent, item)
         own = id in self._items and id not in self._asked
         self._asked.add(id)
         call_id = id if own else f"{id}-{message['id']}"
-        said = await request_tool_permission(ctx, name, input, call_id=call_id, access=access, diff=_diff(item))
+        said = await request_tool_permission(ctx, name, input, call_id=call_id, access=access, diff=diff_of(item))
         if not own and (state := ctx.recorder.find(call_id)):
             await ctx.recorder.settle(state, "Allowed.", False)
         if isinstance(said, Deny):  # Its protocol has no place for a reason.
@@ -244,10 +233,10 @@ class Process(AgentProcess):
             await ctx.recorder.flush()
             await ctx.emit(UserMessage(waiting[0].content, "steer"))
 
-    async def _usage(self, counts: Json) -> plain.Usage:
+    async def _usage(self, model: str, counts: Json) -> plain.Usage:
         used, cost = [counts.get(name) or 0 for name in _COUNTS], None
         if self._provider == "openai":
-            key = "openai", PROVIDERS["openai"].base_url, self._model
+            key = "openai", PROVIDERS["openai"].base_url, model
             cost = (prices.cached(key) or await asyncio.to_thread(prices.look_up, key)).cost(Usage(*used))
         return plain.Usage(used[0], used[1], used[2], used[3], cost)
 
@@ -265,24 +254,3 @@ def _input(parts: list[Part]) -> list[Json]:
         else {"type": "text", "text": part.data}
         for part in parts
     ]
-
-
-def _diff(item: Json) -> str | None:
-    """Of a new or a deleted file, Codex gives the content."""
-    pieces = []
-    for change in item.get("changes") or ():
-        kind, path = change["kind"]["type"], change["path"]
-        sign = {"add": "+", "delete": "-"}.get(kind, "")
-        old, new = os.devnull if sign == "+" else path, change["kind"].get("move_path") or path
-        lines = "".join(f"{sign}{line}\n" for line in change["diff"].removesuffix("\n").split("\n"))
-        pieces.append(f"--- {old}\n+++ {os.devnull if sign == '-' else new}\n{lines}")
-    return "".join(pieces) or None
-
-
-def _result(item: Json) -> plain.ToolResult:
-    status, code = item.get("status", "completed"), item.get("exitCode")
-    content = (item.get("result") or {}).get("content") or ()
-    text = item.get("aggregatedOutput") or "\n".join(part.get("text", f"[{part.get('type')}]") for part in content)
-    text = (item.get("error") or {}).get("message") or text or f"({status})"
-    failed = status != "completed" or bool(code)
-    return plain.ToolResult(item["id"], text + (f"\n[Exit code {code}]" if code else ""), failed, _diff(item))

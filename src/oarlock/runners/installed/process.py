@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -132,20 +133,32 @@ class AgentProcess:
         assert self._child
         self._child.send(line)
 
+    def turn_down(self, request: Json) -> None:
+        """Answer a JSON-RPC request for something that we do not offer."""
+        self.send({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Not offered."}})
+
     def deliver(self, message: Json) -> None:
         """For the turn to read. What comes between turns is dropped."""
         if not self.turn_over.is_set():
             self._inbox.put_nowait(message)
 
     def ask(self, decide: Callable[[RunContext], Awaitable[T]]) -> "asyncio.Future[T | None]":
-        """Decide something once the turn has read all that came before it. None if there is no turn to do that."""
+        """Decide something once the turn has read all that came before it. None if there is no turn to do that.
+
+        Cancelling the future withdraws the question, as an agent may do.
+        """
         decided: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
         if self.turn_over.is_set():
             decided.set_result(None)
         else:
             self._deciding[decided] = None
+            decided.add_done_callback(self._forget)
             self._inbox.put_nowait(_Asked(decide, decided))
         return decided
+
+    def _forget(self, decided: "asyncio.Future[Any]") -> None:
+        if (task := self._deciding.pop(decided, None)) and decided.cancelled():
+            task.cancel()
 
     async def next(self, ctx: RunContext) -> Json:
         """The turn's next message. Raises RunnerError if the process ends or stalls."""
@@ -163,7 +176,8 @@ class AgentProcess:
                 raise item
             if not isinstance(item, _Asked):
                 return item
-            self._deciding[item.decided] = asyncio.create_task(self._decide(ctx, item))
+            if not item.decided.done():
+                self._deciding[item.decided] = asyncio.create_task(self._decide(ctx, item))
 
     async def _decide(self, ctx: RunContext, asked: _Asked) -> None:
         value = None
@@ -172,7 +186,6 @@ class AgentProcess:
         except Exception as error:
             self._inbox.put_nowait(error)
         finally:
-            self._deciding.pop(asked.decided, None)
             if not asked.decided.done():
                 asked.decided.set_result(value)
 
@@ -228,6 +241,10 @@ class AgentProcess:
 
     async def interrupt(self) -> None:
         raise NotImplementedError
+
+
+def client_info() -> Json:
+    return {"name": "oarlock", "version": version("oarlock")}
 
 
 async def _stop(tasks: list[asyncio.Task[Any]]) -> None:
