@@ -1,6 +1,7 @@
 """An MCP server for the tests: `server.py` on stdio, or `server.py http|sse PORT`, which wants a header."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -55,11 +56,25 @@ def today() -> str:
     return "Buy oars."
 
 
+async def refuse(send, status, message):
+    await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
+    error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": message}}
+    await send({"type": "http.response.body", "body": json.dumps(error).encode()})
+
+
 def guarded(app):
+    """While the file `old` exists it speaks only the versions with sessions, and it loses one for `forget`."""
+
     async def check(scope, receive, send):
-        if scope["type"] == "http" and dict(scope["headers"]).get(b"authorization") != b"Bearer a-token-of-some-length":
+        headers = dict(scope.get("headers", ()))
+        if scope["type"] == "http" and headers.get(b"authorization") != b"Bearer a-token-of-some-length":
             await send({"type": "http.response.start", "status": 401, "headers": []})
             return await send({"type": "http.response.body"})
+        if headers.get(b"mcp-method") == b"server/discover" and os.path.exists("old"):
+            return await refuse(send, 400, "Unknown method")
+        if b"mcp-session-id" in headers and scope.get("method") == "POST" and os.path.exists("forget"):
+            os.remove("forget")
+            return await refuse(send, 404, "Session not found")
         return await app(scope, receive, send)
 
     return check

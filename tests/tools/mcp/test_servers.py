@@ -63,17 +63,30 @@ async def test_tools_resources_images_and_progress(settings, serve, work):
 
     if isinstance(settings, dict) and "url" in settings:
         events, _ = await played(["Done."], mcp_servers={"t": settings | {"headers": {}}})
-        assert "t could not be started" in notices(events) and events[-1].status == "success"
+        assert "t could not be started: it answered HTTP 401" in notices(events) and events[-1].status == "success"
+
+    if isinstance(settings, dict) and settings.get("type") == "http":
+
+        def forget(request):
+            (work / "forget").touch()
+            return calls[3]
+
+        (work / "old").touch()
+        events, _ = await played([forget, calls[3], "Done."], mcp_servers={"t": settings})
+        lost, again = of("tool_result", events)
+        assert "was lost" in lost.text and again.text == "counted"
 
 
 async def test_servers_start_side_by_side_and_one_that_fails_is_a_notice(work):
-    def meeting(own, other):
-        line = f'touch {own}; until [ -e {other} ]; do sleep 0.01; done; exec "$0" "$1"'
+    def meeting(own, other, before=""):
+        line = f'touch {own}; until [ -e {other} ]; do sleep 0.01; done; {before} exec "$0" "$1"'
         return {"command": "sh", "args": ["-c", line, sys.executable, PROGRAM]}
 
+    # Like many an older server, `b` exits unless its first request is `initialize`.
+    strict = 'read -r one; case $one in *\\"initialize\\"*) ;; *) exit 1; esac; { printf "%s\\n" "$one"; cat; } |'
     servers = {
         "a": meeting("a", "b"),
-        "b": meeting("b", "a"),
+        "b": meeting("b", "a", strict),
         "absent": {"command": "no-such-program"},
         "crashing": {"command": "sh", "args": ["-c", "echo no licence >&2; exit 1"]},
         "silent": {"command": "sleep", "args": ["100"], "start_timeout": 0.2},

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
+from importlib.metadata import version
 from typing import Any, TypeVar
 
-from mcp import Client, MCPError
+from mcp import Client, MCPError, SessionNotFoundError
 from mcp_types import CONNECTION_CLOSED, Implementation
 
 from oarlock.protocol.errors import ConfigError, ToolError
@@ -25,7 +26,9 @@ class _Attempt:
         self.stderr, self.over = Stderr(), asyncio.Event()
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.client: Client | None = None
-        self.failure = "the connection was closed"
+        self.failure, self.mode = "the connection was closed", connection.mode
+        #: Its process has closed its output.
+        self.died = False
         self.task = asyncio.create_task(self._own(connection))
 
     @property
@@ -38,15 +41,18 @@ class _Attempt:
             async with AsyncExitStack() as stack:
                 if isinstance(target, McpServer):
                     settings = expanded(connection.server, connection.env)
-                    target = await transport(
-                        settings, connection.cwd, connection.env, self.stderr, self.over.set, stack
-                    )
-                client = Client(target, client_info=Implementation(name="oarlock", version="0"), cache=None)
+                    target = await transport(settings, connection.cwd, connection.env, self.stderr, self._lost, stack)
+                we = Implementation(name="oarlock", version=version("oarlock"))
+                client = Client(target, client_info=we, cache=None, mode=self.mode)
                 self.client = await stack.enter_async_context(client)
                 self.ready.set_result(None)
                 await self.over.wait()
         except Exception as error:
             self.failure = _cause(error)
+
+    def _lost(self) -> None:
+        self.died = True
+        self.over.set()
 
     def end(self) -> None:
         if not self.over.is_set() and not self.ready.done():
@@ -63,6 +69,8 @@ class Connection:
     def __init__(self, server: Server, cwd: str, env: Mapping[str, str]) -> None:
         self.server, self.cwd, self.env = server, cwd, env
         self.limits = server.target if isinstance(server.target, McpServer) else McpServer()
+        #: How the protocol's version is agreed on.
+        self.mode = "auto"
         self._attempts: list[_Attempt] = []
 
     async def use(self, work: Callable[[Client], Awaitable[T]], seconds: float) -> T:
@@ -81,7 +89,7 @@ class Connection:
         error = task.exception() if finished and not task.cancelled() else None
         if finished and not task.cancelled() and error is None:
             return task.result()
-        expired = isinstance(error, MCPError) and "session terminated" in error.message.lower()
+        expired = isinstance(error, SessionNotFoundError)
         if error and attempt.usable and not expired and getattr(error, "code", None) != CONNECTION_CLOSED:
             raise ToolError(f"The MCP server {name} answered with an error: {_cause(error)}")
         attempt.end()
@@ -94,7 +102,12 @@ class Connection:
         attempt, seconds = self._attempts[-1], self.limits.start_timeout
         if not attempt.ready.done():
             await asyncio.wait([attempt.ready, attempt.task], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if not attempt.ready.done() and attempt.died and attempt.mode == "auto":
+            # Some older servers exit on any first request but `initialize`, and "auto" begins with another.
+            self.mode = "legacy"
+            return await self._connected()
         if not attempt.ready.done():
+            self.mode = "auto"
             cause = attempt.failure if attempt.task.done() else f"it did not answer in {seconds:g} s"
             attempt.end()
             raise ToolError(attempt.explain(f"The MCP server {self.server.name} could not be started: {cause}"))

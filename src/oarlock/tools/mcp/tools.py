@@ -10,15 +10,15 @@ from oarlock.protocol.access import Access
 from oarlock.protocol.codec import encode
 from oarlock.protocol.content import ToolSpec
 from oarlock.protocol.errors import ToolError
-from oarlock.tools.arguments import hoisted, invalid
+from oarlock.tools.arguments import invalid
 from oarlock.tools.attachments import checked_attachment
 from oarlock.tools.contract import Attachment, Tool, ToolContext, ToolReply
 from oarlock.tools.mcp.connection import Connection
+from oarlock.tools.mcp.schemas import flattened
 from oarlock.tools.threads import in_thread
 
 MAX_LISTED = 2000
 MAX_DESCRIPTION_CHARS = 10_000
-_COMBINATORS = ("oneOf", "anyOf", "allOf")
 
 
 class _ServerTool(Tool):
@@ -40,10 +40,9 @@ class _ServerTool(Tool):
             ctx.write(f"{progress:g}{f'/{total:g}' if total else ''} {message or ''}".strip() + "\n")
 
         result = await client.call_tool(self._own_name, input, progress_callback=progress)
-        reply = await in_thread(_reply, result.content, bool(result.is_error))
         if not result.content and result.structured_content is not None:
-            return ToolReply(encode(result.structured_content).decode(), is_error=reply.is_error)
-        return reply
+            return ToolReply(encode(result.structured_content).decode(), is_error=bool(result.is_error))
+        return await in_thread(_reply, result.content, bool(result.is_error))
 
 
 class _ListResources(_ServerTool):
@@ -85,7 +84,7 @@ async def server_tools(connection: Connection) -> tuple[list[Tool] | None, list[
     for item in found:
         try:
             read_only = bool(item.annotations and item.annotations.read_only_hint)
-            schema = _flattened(item.input_schema)
+            schema = flattened(item.input_schema)
             tools[item.name] = _ServerTool(connection, item.name, item.description or "", schema, read_only)
         except Exception as error:
             problem = getattr(error, "message", error)
@@ -111,35 +110,6 @@ async def _every(method: Any, field: str) -> list[Any]:
         if len(items) > MAX_LISTED:
             break
     raise ValueError(f"it lists more than {MAX_LISTED} {field}")
-
-
-def _flattened(given: dict[str, Any]) -> dict[str, Any]:
-    """Providers refuse a combinator at the top. One object with all the properties says less; the server checks."""
-    from jsonschema import Draft202012Validator
-    from jsonschema.validators import validator_for
-
-    validator_for(given, Draft202012Validator).check_schema(given)
-    given = hoisted(given)
-    schema = {key: value for key, value in given.items() if key not in (*_COMBINATORS, "not", "enum")}
-    properties = dict(schema.get("properties", {}))
-    shapes = []
-    for key in _COMBINATORS:
-        for branch in given.get(key, ()):
-            if ref := branch.get("$ref"):
-                branch = given[ref.split("/")[1]][ref.split("/")[2]]
-            for name, shape in branch.get("properties", {}).items():
-                properties[name] = (
-                    shape if properties.get(name, shape) == shape else {"anyOf": [properties[name], shape]}
-                )
-            if key == "allOf":
-                schema["required"] = list(dict.fromkeys([*schema.get("required", ()), *branch.get("required", ())]))
-            elif branch.get("required"):
-                shapes.append(" and ".join(branch["required"]))
-    if shapes:
-        schema["description"] = f"{schema.get('description', '')} Give {', or '.join(shapes)}.".strip()
-    if schema.get("type", "object") != "object":
-        raise ValueError("it is not an object")
-    return schema | {"type": "object", "properties": properties}
 
 
 def _reply(parts: Iterable[Any], is_error: bool) -> ToolReply:

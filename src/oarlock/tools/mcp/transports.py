@@ -30,10 +30,18 @@ async def transport(
     assert server.url
     if server.type == "sse":
         return sse_client(server.url, server.headers, sse_read_timeout=7 * 86_400, max_sse_event_size=MAX_EVENT_BYTES)
-    http = httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None))
+    http = httpx2.AsyncClient(
+        headers=server.headers, timeout=httpx2.Timeout(30, read=None), event_hooks={"response": [_admitted]}
+    )
     return streamable_http_client(
         server.url, http_client=await at.enter_async_context(http), max_sse_event_size=MAX_EVENT_BYTES
     )
+
+
+async def _admitted(response: httpx2.Response) -> None:
+    """The package would report a refused key as an error with no status."""
+    if response.status_code == 401 and response.request.method == "POST":
+        response.raise_for_status()
 
 
 @asynccontextmanager
@@ -50,7 +58,7 @@ async def _stdio(
                 with suppress(ValueError):  # Servers print banners and logs among their messages.
                     await to_client.send(SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False)))
             await child.ended(0.2)  # Time for its last words on stderr.
-        lost()
+            lost()
 
     async def write() -> None:
         async for item in from_client:
