@@ -77,6 +77,8 @@ async def test_deny_rules_hold_in_bypass_against_a_changed_input_and_from_settin
     serve(bash("touch e"))
     await ask(can_use_tool=change, disallowed_tools=["Bash(touch b:*)"])
     assert [path.name for path in work.iterdir()] == ["a"]
+    with pytest.raises(sdk.CLIConnectionError, match=r"invisible character U\+200B"):
+        await ask(disallowed_tools=["\u200bBash"])
 
 
 @pytest.mark.parametrize(("on_failure", "made"), [(None, True), ("block", False)])
@@ -196,7 +198,7 @@ async def test_with_no_key_or_an_id_that_is_taken_it_says_so(serve):
     [
         ({"allowed_tools": ["Bash(touch a), Write", "mcp__my_srv__go(*)"]}, ["Bash", "Write", "go"]),
         ({"allowed_tools": ["*", "mcp__*", "Edit", "Read(**/*.{ts,js})", "WebFetch(https://a.example/*)"]}, []),
-        ({"permission_mode": "bypassPermissions", "disallowed_tools": ["Bash Write,mcp__my_srv"]}, []),
+        ({"permission_mode": "bypassPermissions", "disallowed_tools": ["Bash\xa0Write,mcp__my_srv"]}, []),
         ({"permission_mode": "bypassPermissions", "disallowed_tools": "mcp__*"}, ["Bash", "Write"]),
         ({"permission_mode": "bypassPermissions", "disallowed_tools": ["Task(*)"]}, None),
         ({"permission_mode": "bypassPermissions", "disallowed_tools": ["Agent(help*)"]}, None),
@@ -238,11 +240,11 @@ async def test_plan_mode_holds_from_a_projects_file_and_when_it_is_entered_again
     a, b, c = (Call("Write", file_path=name, content="") for name in "abc")
     serve([a, Call("ExitPlanMode", plan="Write."), b, c, "Done."])
     hooks = {"PostToolUse": [sdk.HookMatcher("Write", [plan_again])]}
-    async with sdk.ClaudeSDKClient(
-        sdk.ClaudeAgentOptions(allowed_tools=["Write"], can_use_tool=approve, hooks=hooks)
-    ) as client:
-        await client.query("Go")
-        await collect(client.receive_response())
+    options = sdk.ClaudeAgentOptions(allowed_tools=["Write", "Bash(ls:*)"], can_use_tool=approve, hooks=hooks)
+    with pytest.warns(sdk.CanUseToolShadowedWarning, match="not asked about Write, which"):
+        async with sdk.ClaudeSDKClient(options) as client:
+            await client.query("Go")
+            await collect(client.receive_response())
     assert [path.name for path in work.glob("?")] == ["b"]
     with pytest.raises(sdk.CLIConnectionError, match=r"Expected `array`.*deny"):
         await ask(settings='{"permissions": {"deny": "Bash"}}')

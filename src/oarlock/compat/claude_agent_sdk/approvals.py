@@ -8,9 +8,8 @@ from oarlock.compat.claude_agent_sdk.errors import UnsupportedError
 from oarlock.compat.claude_agent_sdk.options import PermissionRuleValue, PermissionUpdate
 from oarlock.compat.claude_agent_sdk.rules import is_named
 from oarlock.compat.claude_agent_sdk.settings import Settings, checked_mode
-from oarlock.permissions.rules import within
+from oarlock.permissions.rules import EDITORS, READERS, within
 
-EDITS = ("Write", "Edit", "NotebookEdit")
 #: With plain words only: short flags, and paths that are then checked.
 _WORDS = r"((?: +(?:-[a-zA-Z0-9]+|[\w.][\w./-]*|/[\w./-]*))*)"
 _LOOKING = re.compile(rf"(?:ls|pwd|echo|cat|head|tail|wc|git status){_WORDS}")
@@ -26,10 +25,10 @@ def runs_unasked(settings: Settings, call: HookInput, place: str) -> bool:
     mode, sandbox = settings.mode, settings.sandbox
     if mode == "bypassPermissions" or is_named(settings.rules["allow"], call.tool, call.target):
         return True
-    if call.tool in EDITS:
+    if call.tool in EDITORS:
         return mode == "acceptEdits" and _inside(settings, call.target)
     if call.tool != "Bash":
-        return call.tool in ("Read", "Glob", "Grep") and _inside(settings, call.target)
+        return call.tool in READERS and _inside(settings, call.target)
     if sandbox.get("enabled") and sandbox.get("autoAllowBashIfSandboxed", True):
         return True
     plain = _LOOKING.fullmatch(call.target) or (mode == "acceptEdits" and _MAKING.fullmatch(call.target))
@@ -38,7 +37,7 @@ def runs_unasked(settings: Settings, call: HookInput, place: str) -> bool:
 
 
 def suggestions(call: HookInput) -> list[PermissionUpdate]:
-    if call.tool in EDITS:
+    if call.tool in EDITORS:
         return [PermissionUpdate("setMode", mode="acceptEdits", destination="session")]
     rule = PermissionRuleValue(call.tool, call.target if call.tool == "Bash" else None)
     narrow = call.tool == "Bash" or call.tool.startswith("mcp__")

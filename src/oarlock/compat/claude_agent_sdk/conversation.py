@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from oarlock.compat.claude_agent_sdk.guards import Guards
 from oarlock.compat.claude_agent_sdk.hooks import Hooks
 from oarlock.compat.claude_agent_sdk.ids import seq_of, session_of, session_uuid
 from oarlock.compat.claude_agent_sdk.messages import ConversationResetMessage, Json, Message
+from oarlock.compat.claude_agent_sdk.native import native_options
 from oarlock.compat.claude_agent_sdk.options import ClaudeAgentOptions
 from oarlock.compat.claude_agent_sdk.settings import Settings
 from oarlock.compat.claude_agent_sdk.tools import attachment_of
@@ -44,6 +46,9 @@ class Conversation:
         self.messages: asyncio.Queue[Message | Exception | None] = asyncio.Queue()
         self._prompts: asyncio.Queue[Json | None] = asyncio.Queue()
         self._spent_before, self._interrupted = 0.0, False
+        #: The runtime's options, and those settings that can change as they were when it was made.
+        self._native: Json = {}
+        self._made_from: object = None
         #: Set while no turn is running, and while one is that has been logged.
         self.idle, self._begun = asyncio.Event(), asyncio.Event()
 
@@ -87,7 +92,10 @@ class Conversation:
         budget, spent = self.settings.given.max_budget_usd, self.known.spending.total - self._spent_before
         self._hooks.session_id = self.session.id
         left = None if budget is None else max(budget - spent, _NOTHING)
-        options: Json = {**self.settings.native(), "hooks": self._guards.native(), "max_budget_usd": left}
+        now = self.settings.rules, self.settings.mode, self.settings.model, self.settings.folders
+        if now != self._made_from:
+            self._native, self._made_from = native_options(self.settings), deepcopy(now)
+        options: Json = {**self._native, "hooks": self._guards.native(), "max_budget_usd": left}
         self.session.configure(**options)
 
     def say(self, message: Json | None) -> None:

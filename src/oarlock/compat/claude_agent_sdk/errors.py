@@ -47,4 +47,4 @@ class CLIJSONDecodeError(ClaudeSDKError):
 
 
 class CanUseToolShadowedWarning(UserWarning):
-    pass
+    """The options approve some calls before `can_use_tool` would be asked."""

@@ -14,14 +14,13 @@ from oarlock.compat.claude_agent_sdk.options import (
     PermissionUpdate,
     ToolPermissionContext,
 )
-from oarlock.compat.claude_agent_sdk.rules import is_named
+from oarlock.compat.claude_agent_sdk.rules import FOR_THE_USER, is_named
 from oarlock.compat.claude_agent_sdk.settings import Settings
 from oarlock.compat.claude_agent_sdk.shapes import input_of, response_of
 
 #: `can_use_tool` may wait for a person, and each of the program's hooks has a time-out of its own.
 FOR_EVER = 1e9
 _LOOKING = ("Read", "Glob", "Grep", "WebFetch", "WebSearch", "TodoWrite", "Agent", "Skill", "AskUserQuestion")
-_FOR_THE_USER = ("AskUserQuestion", "ExitPlanMode")
 
 
 class Guards:
@@ -84,7 +83,7 @@ class Guards:
             or (settings.mode == "plan" and not self._planning and tool not in _LOOKING)
         ):
             return self._denied(call, f"{tool} may not be used for that in this session.")
-        if said.decision == "ask" or tool in _FOR_THE_USER or is_named(settings.rules["ask"], tool, subject):
+        if said.decision == "ask" or tool in FOR_THE_USER or is_named(settings.rules["ask"], tool, subject):
             return Ask(said.reason)
         if said.decision == "allow":
             return Allow()

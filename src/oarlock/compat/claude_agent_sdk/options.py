@@ -142,19 +142,6 @@ class ClaudeAgentOptions:
     ask_when_auto_mode_cannot_check: bool = False
 
 
-SUPPORTED = (
-    *("tools", "allowed_tools", "disallowed_tools", "system_prompt", "mcp_servers", "strict_mcp_config"),
-    *("permission_mode", "can_use_tool", "hooks", "sandbox", "settings", "setting_sources", "skills", "agents"),
-    *("continue_conversation", "resume", "session_id", "fork_session", "resume_session_at", "max_turns"),
-    *("max_budget_usd", "model", "fallback_model", "betas", "max_thinking_tokens", "thinking", "effort"),
-    *("output_format", "cwd", "add_dirs", "env", "extra_args", "include_partial_messages", "forward_subagent_text"),
-    *("verbatim_prompts", "enable_file_checkpointing"),
-)
-#: They concern the subprocess; or what is so in any case, or comes only with an option that is refused.
-WITHOUT_EFFECT = (
-    *("cli_path", "max_buffer_size", "debug_stderr", "stderr", "client_app", "wait_for_background_agents"),
-    *("session_store_flush", "load_timeout_ms", "ask_when_auto_mode_cannot_check"),
-)
 #: With what to do instead.
 REFUSED = {
     "permission_prompt_tool_name": "Use can_use_tool.",

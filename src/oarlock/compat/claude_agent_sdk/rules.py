@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from oarlock import ConfigError
+from oarlock.compat.claude_agent_sdk.errors import CLIConnectionError
 from oarlock.permissions.rules import Rule
 from oarlock.runtime.rulebook import renamed
 
+FOR_THE_USER = ("AskUserQuestion", "ExitPlanMode")
 logger = logging.getLogger("oarlock")
 
 
@@ -28,9 +30,15 @@ def read(given: Iterable[str] | str, effect: str) -> list[str]:
         depth, start = 0, 0
         for at, character in enumerate(f"{text} "):
             depth += {"(": 1, ")": -1}.get(character, 0)
-            if (depth <= 0 and character in ", \t\n") or at == len(text):
+            if (depth <= 0 and (character == "," or character.isspace())) or at == len(text):
                 rules += [renamed(text[start:at]).removesuffix("(*)")] * (at > start)
                 start = at + 1
+    # It would pass for a rule about a tool that is not there, and guard nothing.
+    for rule in (rule for rule in rules if effect != "allow" and not rule.isprintable()):
+        try:
+            Rule(rule, "deny", "the options or settings", ("/",))
+        except ConfigError as error:
+            raise CLIConnectionError(str(error)) from None
     wild = [rule for rule in rules if "*" in tool_in(rule) and not re.match(r"mcp__[^*]+?__", rule)]
     return [rule for rule in rules if effect != "allow" or rule not in wild]
 
