@@ -226,7 +226,7 @@ class _Reader:
         if not opener[1] and re.search(r"`|\$[(\[]|\$\{(?!\w+\})|\\\n", "\n".join(lines)):
             self.doubt("its here-document holds substitutions; quote the delimiter if they are only text")
         for child in node.named_children:
-            if child is not body and child.type != "heredoc_body":
+            if child.type != "heredoc_body":
                 self.visit(child, depth + 1)
         for child in () if opener[1] else body.named_children:
             self.visit(child, depth + 1)

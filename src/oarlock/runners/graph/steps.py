@@ -24,7 +24,8 @@ from oarlock.runners.graph.templates import MAX_CHARS, as_text
 from oarlock.runners.native.calls import settle_calls
 from oarlock.runners.native.invocation import clipped
 from oarlock.runners.questions import request_to_ask
-from oarlock.tools.builtin.bash import HEAD_CHARS, Bash, BashArguments, Output, run_bash
+from oarlock.tools.builtin.bash import Bash, BashArguments
+from oarlock.tools.builtin.shell import HEAD_CHARS, Output, run_bash
 from oarlock.tools.contract import ToolContext, ToolReply
 from oarlock.tools.threads import Stop
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from oarlock.protocol.access import Access
 from oarlock.protocol.codec import well_formed
@@ -23,6 +23,10 @@ MAX_FILE_BYTES = 32 * MB
 
 class Arguments(Struct, forbid_unknown_fields=True):
     pass
+
+
+class FileArguments(Arguments):
+    file_path: Annotated[str, Meta(min_length=1, description="Absolute, or relative to the working directory.")]
 
 
 A = TypeVar("A", bound=Arguments)

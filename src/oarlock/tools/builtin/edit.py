@@ -14,8 +14,8 @@ from oarlock.tools.arguments import invalid
 from oarlock.tools.builtin.base import (
     ABSENT,
     MAX_FILE_BYTES,
-    Arguments,
     Builtin,
+    FileArguments,
     file_access,
     fingerprint,
     resolve,
@@ -28,10 +28,6 @@ from oarlock.tools.threads import Stop, in_thread
 
 #: Sessions that change one file at the same moment take turns, so that neither change is lost.
 _LOCKS = [threading.Lock() for _ in range(32)]
-
-
-class FileArguments(Arguments):
-    file_path: Annotated[str, Meta(min_length=1, description="Absolute, or relative to the working directory.")]
 
 
 class WriteArguments(FileArguments):

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from oarlock.protocol.errors import ToolError
-from oarlock.tools.builtin.edit import Changer, FileArguments
+from oarlock.tools.builtin.base import FileArguments
+from oarlock.tools.builtin.edit import Changer
 
 
 class NotebookArguments(FileArguments):

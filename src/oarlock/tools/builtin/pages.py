@@ -8,7 +8,7 @@ from markdownify import MarkdownConverter
 
 from oarlock.protocol.codec import well_formed
 from oarlock.tools import attachments, media
-from oarlock.tools.builtin.read import pdf_text
+from oarlock.tools.builtin.pdf import pdf_text
 from oarlock.tools.contract import ToolReply
 from oarlock.tools.threads import Stop
 

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from typing import Annotated, Any, BinaryIO
 
 from msgspec import Meta
@@ -13,14 +12,15 @@ from oarlock.protocol.errors import ToolError
 from oarlock.tools.builtin.base import (
     ABSENT,
     MAX_FILE_BYTES,
-    Arguments,
     Builtin,
+    FileArguments,
     file_access,
     fingerprint,
     resolve,
     shown,
     state_key,
 )
+from oarlock.tools.builtin.pdf import PDF_PAGES, pdf_text
 from oarlock.tools.contract import ToolContext, ToolReply
 from oarlock.tools.files import BOM, MB, open_regular, why_not_text
 from oarlock.tools.threads import Stop
@@ -28,13 +28,10 @@ from oarlock.tools.threads import Stop
 PAGE_LINES = 2000
 PAGE_CHARS = 60_000
 LINE_CHARS = 2000
-PDF_PAGES = 20
-MAX_PDF_BYTES = 200 * MB
 _LINE_BYTES = 4 * LINE_CHARS + 8
 
 
-class ReadArguments(Arguments):
-    file_path: Annotated[str, Meta(min_length=1, description="Absolute, or relative to the working directory.")]
+class ReadArguments(FileArguments):
     offset: Annotated[int, Meta(ge=0, description="The first line to show, counted from 1.")] = 1
     limit: Annotated[int, Meta(ge=1, description="The most lines to show.")] = PAGE_LINES
     pages: Annotated[
@@ -147,28 +144,3 @@ def _finish_line(file: BinaryIO, stop: Stop) -> bool:
         if not (rest := file.readline(MB)) or rest.endswith(b"\n"):
             return True
     return False
-
-
-def pdf_text(file: BinaryIO, pages: str, stop: Stop, most: int = PDF_PAGES) -> tuple[str, str]:
-    """The text of the chosen pages, and a note on those that follow."""
-    from oarlock.tools.media import open_pdf
-
-    chosen = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", pages or f"1-{most}")
-    if not chosen:
-        raise ValueError(f'`pages` is {pages!r:.50}; give a page or a range, like "3" or "5-9"')
-    if file.seek(0, os.SEEK_END) > MAX_PDF_BYTES:
-        raise ValueError(f"it is too large: a PDF is limited to {MAX_PDF_BYTES // MB} MB")
-    reader = open_pdf(file)
-    total, first = len(reader.pages), int(chosen[1])
-    last = min(int(chosen[2] or first), first + most - 1, total)
-    if not 1 <= first <= last:
-        raise ValueError(f"`pages` is {pages!r}, but its pages are 1-{total}")
-    parts = []
-    for number in range(first, last + 1):
-        try:
-            text = reader.pages[number - 1].extract_text(visitor_operand_before=lambda *_: stop.check()).strip()
-        except Exception as error:  # One damaged page should not cost the others.
-            text = f"[This page is damaged: {error}]"
-        parts.append(f"--- Page {number} of {total} ---\n{text or '[No text on this page; it may be a scan.]'}")
-    note = f'\n[Go on with pages="{last + 1}-{min(last + PDF_PAGES, total)}".]' if last < total else ""
-    return well_formed("\n".join(parts)), note
