@@ -18,7 +18,7 @@ WORDS = [b"foo", b"Foo", b"bar", b" ", b"\t", b"12", b"(", b"{e}", b"<a>", b"/",
 WORDS += [b"\xe9", b"\xe2\x82", b"\r", b"\n", b"\n", b"\n", b"\r\n", b"\r\n", "\u2028".encode(), "٣".encode()]
 ATOMS = ["foo", "bar", "é", "É", ".", ".*", ".+", r"\w+", r"\W", r"\d{2}", r"\s", r"\S", r"\D", r"\b", "^", "$", "|"]
 ATOMS += ["[a-f]", "[^a-z]", r"[^\n]*", r"[\w\-]", r"[\s\S]", r"\(", "{e}", r"\<", r"\/", "(foo|12)", "(?:o|r)+?", " ?"]
-ODD_ATOMS = [r"\B", "(?=b)", r"\r", "[[:alpha:]]", r"\p{Lu}", r"\x{e9}", "o{,2}"]
+ODD_ATOMS = [r"\B", "(?=b)", r"\r", "[[:alpha:]]", r"\p{Lu}", r"\x{e9}", "o{,2}", "(?<!b)foo", "fo?o(?!b)"]
 GLOBS = ["**", "*", "*.py", "**/*.py", "*/*", "**/*.{py,ts}", "s*/**", "**/lib/*", "**/.*", "**/[ab]*", "**/build"]
 
 
@@ -45,7 +45,7 @@ def call(rng):
         return "Glob", {"pattern": rng.choice(GLOBS)}
     return "Grep", {
         "pattern": "".join(rng.choices(ATOMS * 3 + ODD_ATOMS, k=rng.randint(1, 3))),
-        "glob": rng.choice([""] * 12 + GLOBS + ["!*.py"]),
+        "glob": rng.choice([""] * 12 + GLOBS + ["!*.py", "*.{py,ts}"]),
         "output_mode": rng.choice(["content", "count", "files_with_matches"]),
         "-i": rng.random() < 0.3,
         "-C": rng.randint(0, 1),
@@ -55,9 +55,9 @@ def call(rng):
 @pytest.mark.parametrize("seed", range(10))
 async def test_the_two_engines_agree(work, monkeypatch, seed):
     assert RIPGREP.exists(), "ripgrep is not installed; run make test-real"
-    answers, ruled_out = [], ripgrep.ruled_out
-    monkeypatch.setattr(ripgrep, "ruled_out", lambda *args: answers.append(ruled_out(*args)) or answers[-1])
-    monkeypatch.setattr(ripgrep, "_BATCH_BYTES", 1000)
+    answers, matches = [], ripgrep._matches
+    monkeypatch.setattr(ripgrep, "_matches", lambda *args: answers.append(matches(*args)) or answers[-1])
+    monkeypatch.setattr(ripgrep, "_BATCH_BYTES", 500)
     rng = random.Random(seed)
     folders = [folder for folder in grow(rng, work, 3) if ".git" not in folder.parts]
     fast, plain = Driver(work, {"PATH": str(RIPGREP.parent)}), Driver(work, {"PATH": ""})

@@ -150,7 +150,10 @@ class Rule:
 
     def matches_path(self, path: str) -> bool:
         path = path.casefold() if self._wide else path  # macOS ignores case.
-        return any(test(path) for test in self._path_tests)
+        for test in self._path_tests:  # noqa: SIM110 - a search asks about every file, and `any` is twice as slow.
+            if test(path):
+                return True
+        return False
 
     def absolute_patterns(self) -> list[str]:
         """For an ask or deny rule: its specifier as patterns from the root, for a program that has other bases."""
@@ -189,7 +192,11 @@ class Rule:
 
         def under(folder: str) -> Callable[[str], bool]:
             folder = folder.casefold() if self._wide else folder
-            return lambda path: within(path, folder) and (not matches or matches(path[len(folder) :].lstrip("/")))
+            return lambda path: (
+                path.startswith(folder)
+                and within(path, folder)
+                and (not matches or matches(path[len(folder) :].lstrip("/")))
+            )
 
         return [under(folder) for folder in {base, os.path.realpath(base) if follow else base}]
 
@@ -197,7 +204,13 @@ class Rule:
         matches = self._compiled(pattern)
         folders = [folder.casefold() for folder in self.folders] if self._wide else self.folders[:1]
 
+        # Looking for its longest literal part first rules most paths out cheaply.
+        literal = "" if re.search(r"[\[\\\s]", pattern) else max(re.split("[*?/]", pattern), key=len)
+        literal = literal.casefold() if self._wide else literal
+
         def test(path: str) -> bool:
+            if literal not in path:
+                return False
             folder = next((folder for folder in folders if within(path, folder)), "" if self._wide else None)
             return folder is not None and matches(path[len(folder) :].lstrip("/"))
 

@@ -75,6 +75,15 @@ async def test_gitignore_is_honoured(agent, tree, repository):
     assert "never searched" in await agent.error("Grep", **files, path=".git")
 
 
+@pytest.mark.parametrize(
+    "rule",
+    ["a.pyc", "*.py[cod]", "a.*", "*.p?c*", "src/*", "**/src/**", "[a-c].[!x]yc", "\\a.pyc", "*.{o,pyc}", "src/"],
+)
+async def test_each_shape_of_rule_ignores(agent, tree, rule):
+    tree({".gitignore": rule, "src/a.pyc": "", "b.py": ""})
+    assert await found(agent, "Glob", pattern="**") == [".gitignore", "b.py"]
+
+
 async def test_rules_come_from_above_the_working_directory_within_a_repository(agent, work, tree):
     tree({"../.git/HEAD": "", "../.gitignore": "/work/a\nb", "a": "", "b": "", "c": ""})
     assert await found(agent, "Glob", pattern="*") == ["c"]
@@ -118,6 +127,11 @@ async def test_grep_options(agent, tree):
         (b'<a href="/">', r"\<a href=\"\/", '<a href="/">'),
         (b"ab\naa", r"(?<!b)(a)\1", "aa"),
         (b"a\nb\r\n", r"\r$", "b"),
+        (b"x\ncolor", r"(?<!x)colou?r", "color"),
+        (b"x\nab", r"(?<!x)a(?:long)*b{0,2}|longest", "ab"),
+        (b"x\nAb", r"(?<!x)\x41b", "Ab"),
+        (b"x\nA B", r"(?xi) a \s b", "A B"),
+        (b"a\nb\na b", r"a\sb", "a b"),
     ],
 )
 async def test_patterns_and_files_as_people_write_them(agent, tree, data, pattern, line):
@@ -178,18 +192,25 @@ async def test_ripgrep_s_configuration_or_failure_changes_nothing(agent, work, t
 
 
 async def test_ripgrep_is_never_handed_a_hidden_ignored_or_huge_file(agent, work, tree):
-    tree(dict.fromkeys(["a", "key", "data/log", "b.log", "huge"], "x") | {".gitignore": "*.log\n.*"})
+    tree(
+        dict.fromkeys(["a", "key", "data/log", "b.log", "huge", "all/b", "all/c", "one/d", "one/key"], "x")
+        | {".gitignore": "*.log\n.*"}
+    )
     os.truncate("huge", 5 << 30)
     tree({"../bin/rg": '#!/bin/sh\nprintf "%s\\n" "$@" >>../asked; exit 3'})
     (work.parent / "bin/rg").chmod(0o755)
-    agent.env["PATH"], agent.hidden = str(work.parent / "bin"), {work / "key", work / "data"}
-    assert await agent.text("Grep", pattern="x") == "a:1:x"
+    agent.env["PATH"], agent.hidden = str(work.parent / "bin"), {work / "key", work / "data", work / "one/key"}
+    assert await found(agent, "Grep", pattern="x") == ["a:1:x", "all/b:1:x", "all/c:1:x", "one/d:1:x"]
     assert await agent.text("Grep", pattern="x", glob="huge") == "No matches found."
-    assert [word for word in (work.parent / "asked").read_text().split() if word[0] != "-"] == ["./a"]
+    assert [word for word in (work.parent / "asked").read_text().split() if word[0] != "-"] == [
+        "./a",
+        "./all/",
+        "./one/d",
+    ]
 
 
 async def test_a_cancelled_search_stops(agent, tree):
-    tree(dict.fromkeys("abc", "x"))
+    tree(dict.fromkeys(["1/a", "2/b", "3/c"], "x"))
     reached, go, visits = threading.Event(), threading.Event(), []
 
     def hidden(path):

@@ -64,9 +64,9 @@ class Glob(Builtin[GlobArguments]):
         root, pattern = _split(args, ctx)
         if not os.path.isdir(root):
             raise ToolError(f"Cannot search {shown(root, ctx)}: there is no such folder.")
-        search = Search(root, ctx, stop)
+        search = Search(root, "/" + pattern, ctx, stop)
         prefix = shown(os.path.join(root, ""), ctx)
-        lines, cut = _take((prefix + path for path in search.files("/" + pattern)), 0, GLOB_FILES)
+        lines, cut = _take((prefix + path for path in search.files()), 0, GLOB_FILES)
         if cut:
             lines.append(f"[Cut after {len(lines)} files. Narrow the pattern or the path.]")
         hint = "" if "**" in pattern else f' To look in subfolders too, use "**/{pattern}".'
@@ -94,17 +94,18 @@ class Grep(Builtin[GrepArguments]):
     def work(self, args: GrepArguments, ctx: ToolContext, stop: Stop) -> ToolReply:
         from oarlock.tools.search.lines import count_lines, matching_lines
         from oarlock.tools.search.pattern import compile_pattern
+        from oarlock.tools.search.ripgrep import sifter
         from oarlock.tools.search.walk import Search
 
         root = _root(args.path, ctx)
         pattern = compile_pattern(args.pattern, args.ignore_case)
-        search = Search(root, ctx, stop)
+        search = Search(root, args.glob, ctx, stop)
         prefix = shown(os.path.join(search.folder, ""), ctx)
         before, after = args.before or args.around, args.after or args.around
 
-        def results() -> Iterator[str]:
+        def results(paths: Iterator[str]) -> Iterator[str]:
             last: tuple[str, int] | None = None
-            for path in search.files(args.glob, pattern.for_ripgrep):
+            for path in paths:
                 if args.output_mode == "count":
                     if count := count_lines(search, path, pattern):
                         yield f"{prefix}{path}:{count}"
@@ -118,7 +119,8 @@ class Grep(Builtin[GrepArguments]):
                         last, mark = (path, number), ":" if matched else "-"
                         yield prefix + path + mark + (f"{number}{mark}" if args.numbered else "") + text
 
-        lines, cut = _take(results(), args.offset, args.head_limit)
+        with sifter(search, pattern.for_ripgrep, ctx.env) as sift:
+            lines, cut = _take(results(search.files(sift)), args.offset, args.head_limit)
         if cut:
             following = args.offset + len(lines)
             lines.append(f"[Cut after {len(lines)} lines. Narrow the search, or go on with offset={following}.]")

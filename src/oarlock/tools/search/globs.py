@@ -1,9 +1,8 @@
-"""Glob patterns and .gitignore rules, as tests on a path."""
+"""Glob patterns, as tests on a path."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import groupby
-from typing import NamedTuple
 
 import regex
 from wcmatch import glob
@@ -15,23 +14,24 @@ _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.CASE | glob.FORCEUNIX
 _MATCH_SECONDS = 2
 
 
-class Rule(NamedTuple):
-    """A line of a .gitignore. One that is not `anchored` is matched against names, at any depth."""
-
-    pattern: str
-    negated: bool
-    anchored: bool
-    folders_only: bool
-
-
-def _compile(patterns: Sequence[str]) -> Callable[[str], bool]:
+def compile_globs(patterns: Sequence[str]) -> Callable[[str], bool]:
     if not patterns:
         return lambda _: False
     match = regex.compile("|".join(glob.translate(patterns, flags=_FLAGS, limit=1000 + len(patterns))[0])).match
     # Looking for the longest literal part first rules most paths out cheaply.
-    simple = len(patterns) == 1 and not set(patterns[0]) & set("[{\\")
-    literal = max(regex.split("[*?/]", patterns[0]), key=len) if simple else ""
-    return lambda path: literal in path and match(path, timeout=_MATCH_SECONDS) is not None
+    literals = [_longest_literal(spelling) for pattern in patterns for spelling in _spellings(pattern)]
+    hint = re.compile("|".join(map(re.escape, literals))).search
+    return lambda path: hint(path) is not None and match(path, timeout=_MATCH_SECONDS) is not None
+
+
+def _spellings(pattern: str) -> list[str]:
+    """With one plain pair of braces written out."""
+    parts = re.fullmatch(r"([^{$]*)\{([\w.-]+(?:,[\w.-]+)+)\}([^{]*)", pattern)
+    return [parts[1] + choice + parts[3] for choice in parts[2].split(",")] if parts else [pattern]
+
+
+def _longest_literal(pattern: str) -> str:
+    return "" if set(pattern) & set("[{\\") else max(re.split("[*?/]", pattern), key=len)
 
 
 @lru_cache(256)
@@ -41,7 +41,7 @@ def path_filter(pattern: str) -> Callable[[str], bool]:
     if not body:
         return lambda _: True
     try:
-        matches = _compile([body.removeprefix("./").lstrip("/") + ("**" if body.endswith("/") else "")])
+        matches = compile_globs([body.removeprefix("./").lstrip("/") + ("**" if body.endswith("/") else "")])
     except Exception as error:  # wcmatch's limit on braces has no public exception.
         raise invalid(f"the glob {pattern.lstrip('/')!r:.200} cannot be used: {error}") from None
     if "/" in body:
@@ -51,54 +51,7 @@ def path_filter(pattern: str) -> Callable[[str], bool]:
     return lambda path: matches(path.rpartition("/")[2])
 
 
-class IgnoreFile:
-    def __init__(self, text: str) -> None:
-        parsed = [rule for line in text.split("\n") if (rule := _parse(line.removesuffix("\r")))]
-        # Neighbouring rules of one sign are tested together; the last such group that matches decides.
-        self._groups = [(negated, list(rules)) for negated, rules in groupby(parsed, lambda rule: rule.negated)]
-        self._tests: dict[tuple[int, bool], tuple[Callable[[str], bool], ...]] = {}
-
-    def verdict(self, path: str, is_folder: bool) -> bool | None:
-        """Whether the entry itself is ignored, or None if no rule speaks of it."""
-        for index in reversed(range(len(self._groups))):
-            negated, rules = self._groups[index]
-            if (index, is_folder) not in self._tests:
-                fitting = [rule for rule in rules if is_folder or not rule.folders_only]
-                self._tests[index, is_folder] = tuple(
-                    _lenient([rule.pattern for rule in fitting if rule.anchored == kind]) for kind in (False, True)
-                )
-            by_name, by_path = self._tests[index, is_folder]
-            if by_name(path.rpartition("/")[2]) or by_path(path):
-                return not negated
-        return None
-
-
-ignore_file = lru_cache(256)(IgnoreFile)
-
-
-def _lenient(patterns: list[str]) -> Callable[[str], bool]:
-    """Most rules are a plain name or `*.suffix`, which need no compiling. A malformed rule is skipped, as by git."""
-    names = {pattern for pattern in patterns if not set(pattern) & set("*?[{\\")}
-    suffixes = tuple(p[1:] for p in patterns if p.startswith("*") and not set(p[1:]) & set("*?[{\\/"))
-    rest = [
-        pattern for pattern in patterns if pattern not in names and not (pattern[0] == "*" and pattern[1:] in suffixes)
-    ]
-    try:
-        matches = _compile(rest)
-    except Exception:
-        tests = [_lenient([pattern]) for pattern in rest] if len(rest) > 1 else []
-
-        def matches(path: str) -> bool:
-            return any(test(path) for test in tests)
-
-    return lambda path: path in names or (path.endswith(suffixes) and "/" not in path) or matches(path)
-
-
-def _parse(line: str) -> Rule | None:
-    if line.startswith("#"):
-        return None
-    if not line.endswith("\\ "):
-        line = line.rstrip()
-    body = line.removeprefix("!").removesuffix("/")
-    pattern = body.removeprefix("/")
-    return Rule(pattern, line.startswith("!"), "/" in body, line.endswith("/")) if pattern else None
+def suffixes(pattern: str) -> tuple[str, ...]:
+    """The endings that a pattern like `*.py` or `**/*.{ts,tsx}` asks for at any depth; none for any other pattern."""
+    found = re.fullmatch(r"(?a)(?:/?\*\*/)?\*\.(?:(\w+)|\{(\w+(?:,\w+)+)\})", pattern)
+    return tuple("." + ending for ending in (found[1] or found[2]).split(",")) if found else ()

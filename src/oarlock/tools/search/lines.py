@@ -1,5 +1,6 @@
 """The lines of one file that match, with their context, in bounded memory and time."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -23,23 +24,25 @@ def matching_lines(
     search: Search, path: str, pattern: Pattern, before: int, after: int
 ) -> Iterator[tuple[int, str, bool]]:
     """Each line to show: its number, its text and whether it matched. A binary or unreadable file has none."""
-    find = pattern.compiled.search
     recent: deque[tuple[int, str, bool]] = deque(maxlen=before)
     number = owed = 0
     try:
+        if not search.only_file and _is_small_and_lacks(search.folder + path, pattern):
+            return
         with open_regular(search.folder + path) as file:
             for chunk in _chunks(file, search, path):
-                text = chunk.decode(errors="surrogateescape")
-                text = (text if pattern.sees_carriage_returns else text.replace("\r\n", "\n")).removesuffix("\n")
-                lines = None
-                if pattern.skims and not owed and not find(text, concurrent=True, timeout=MATCH_SECONDS):
+                text = _decoded(chunk, pattern).removesuffix("\n")
+                lines, at = None, 0
+                if (lead := _lead(text, 0, pattern)) > len(text) and not owed:
                     lines = text.rsplit("\n", before)[-before:] if before else []
                     number += text.count("\n") + 1 - len(lines)
                 for line in text.split("\n") if lines is None else lines:
-                    number += 1
-                    found = find(line, concurrent=True, timeout=MATCH_SECONDS)
-                    if len(line) > LINE_CHARS or number % 16 == 0:
+                    number, found = number + 1, None
+                    if lead < at:
+                        lead = _lead(text, at, pattern)
+                    if lead < (at := at + len(line) + 1):
                         search.check()
+                        found = pattern.compiled.search(line, concurrent=True, timeout=MATCH_SECONDS)
                     if found or owed:
                         yield from recent
                         recent.clear()
@@ -52,6 +55,31 @@ def matching_lines(
     except (OSError, ValueError) as error:
         if search.only_file:
             raise ToolError(f"Cannot search {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _is_small_and_lacks(path: str, pattern: Pattern) -> bool:
+    """Settles most files in few system calls. The walk has seen that this is a regular file."""
+    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        data = os.read(file, _CHUNK_BYTES)
+        if os.read(file, 1):
+            return False
+    finally:
+        os.close(file)
+    return b"\0" in data or _lead(text := _decoded(data.removeprefix(BOM), pattern), 0, pattern) > len(text)
+
+
+def _decoded(data: bytes, pattern: Pattern) -> str:
+    text = data.decode(errors="surrogateescape")
+    return text if pattern.sees_carriage_returns or "\r" not in text else text.replace("\r\n", "\n")
+
+
+def _lead(text: str, start: int, pattern: Pattern) -> int:
+    """A place in the first line from `start` on that may match, or one past the text's end."""
+    if not pattern.skim:
+        return start
+    found = pattern.skim.search(text, start, concurrent=True, timeout=MATCH_SECONDS)
+    return found.start() if found else len(text) + 1
 
 
 def _chunks(file: BinaryIO, search: Search, path: str) -> Iterator[bytes]:

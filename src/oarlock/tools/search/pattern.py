@@ -24,10 +24,10 @@ _OR_STRAY_BYTE = r"(?:{}|(?-u:[\x80-\xff]))"
 
 class Pattern(NamedTuple):
     compiled: "regex.Pattern[str]"
-    #: None if the two dialects might read it differently.
+    #: None if the two dialects might read it differently, and no plain text stands in for it.
     for_ripgrep: str | None
-    #: Whether one search over many lines is a sound and quick way to rule them all out.
-    skims: bool
+    #: Searches many lines at once, soundly and quickly: no line before the first that it finds can match.
+    skim: "regex.Pattern[str] | None"
     sees_carriage_returns: bool
 
 
@@ -57,14 +57,34 @@ def compile_pattern(source: str, ignore_case: bool) -> Pattern:
         theirs.append(_OR_STRAY_BYTE.format(translated) if translated and (inverted or token == ".") else translated)
     if nested * largest > MAX_REPEATS:
         raise invalid(f"`pattern` repeats something more than {MAX_REPEATS} times")
+    flags = regex.V0 | regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0)
     try:
-        compiled = regex.compile("".join(ours), regex.V0 | regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
+        compiled = regex.compile("".join(ours), flags)
     except (regex.error, RecursionError, ValueError, KeyError) as error:
         raise invalid(f"`pattern` is not a regular expression: {error}. Put \\ before literal punctuation") from None
     portable = None not in theirs
     # A possessive repeat could swallow a line break and refuse to give it back.
     skims = skims and portable and not re.search(r"[*+?}]\+", source)
-    return Pattern(compiled, "".join(filter(None, theirs)) if portable else None, skims, "\\r" in source)
+    word = "" if skims else _needed_word(source)
+    for_ripgrep = "".join(filter(None, theirs)) if portable else "(?i)" * ignore_case + word if word else None
+    skim = compiled if skims else regex.compile(word, flags) if word else None
+    return Pattern(compiled, for_ripgrep, skim, "\\r" in source)
+
+
+def _needed_word(source: str) -> str:
+    """The longest run of letters and digits that every match holds. There is none if any syntax is in doubt."""
+    if re.search(r"\((?:\*|\?(?![:=!]|<[=!]))|\\(?![bBdDsSwWtrAZ])[^\W_]", source):
+        return ""
+    outline, depth = "", 0
+    for found in _TOKEN.finditer(source):
+        token = found[0]
+        if (token == "|" and not depth) or (found.lastgroup == "set" and not _PLAIN_SET.fullmatch(token)):
+            return ""
+        depth += token.startswith("(") - (token == ")")
+        if token in ("?", "*") or found.lastgroup == "count":
+            outline = outline[:-1]
+        outline += token if not depth and re.fullmatch(r"(?a)\w", token) else " "
+    return max(outline.split(), key=len, default="")
 
 
 def _translate(kind: str | None, token: str) -> str | None:

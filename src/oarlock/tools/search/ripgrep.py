@@ -1,58 +1,107 @@
 """Asking ripgrep which files are worth looking at."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from oarlock.tools.files import MB
+from oarlock.tools.process import find_program
+from oarlock.tools.search.walk import Listing, Search, Sift
 
-_FLAGS = ("--no-config", "--no-messages", "--no-mmap", "--null", "--files-with-matches")
+#: Given a folder, it reads all the files directly in it, and nothing else.
+_FLAGS = ("--no-config", "--no-ignore", "--hidden", "--max-depth=1", "--no-messages", "--no-mmap", "--null", "-l")
 #: Well under the limit on a command line's length, which counts a pointer for each argument too.
 _BATCH_BYTES = 128 * 1024
+#: Batches start small and grow, since a common word fills a page of results from the first few files.
+_FIRST_BATCH_FILES = 500
 #: ripgrep reads a named file to its end even if it is binary, which Python tells from its start.
 _MAX_FILE_BYTES = 8 * MB
 
+#: Listings, each with the arguments that stand for it and the names that those leave out.
+_Batch = list[tuple[Listing, list[str], list[str]]]
 
-def batches(paths: Iterable[str]) -> Iterator[list[str]]:
-    """As many paths at a time as fit on one command line."""
-    batch: list[str] = []
-    size = 0
-    for path in paths:
-        batch.append(path)
-        if (size := size + len(os.fsencode(path)) + 11) > _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
+
+@contextmanager
+def sifter(search: Search, pattern: str | None, env: Mapping[str, str]) -> Iterator[Sift]:
+    """Takes the files that cannot match out of listings, if ripgrep is there. No process outlives the block."""
+    if not pattern or not (program := find_program("rg", env)):
+        yield iter
+        return
+    argv = [program, *_FLAGS, *(f"--glob=*{suffix}" for suffix in search.suffixes), "--glob=!*/", f"--regexp={pattern}"]
+
+    def start(paths: list[str]) -> "Popen[bytes] | None":
+        if paths:  # Given none, it would search the working directory.
+            with suppress(OSError):
+                process = Popen([*argv, *paths], cwd=search.folder, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
+                stack.callback(stack.enter_context(process).kill)
+                return process
+        return None
+
+    def sift(listings: Iterable[Listing]) -> Iterator[Listing]:
+        """ripgrep reads one batch while the next is being listed; but the first may be all that is needed."""
+        earlier: Iterable[Listing] = ()
+        for number, batch in enumerate(_batches(search.folder, listings)):
+            process = start([path for _, paths, _ in batch for path in paths])
+            yield from earlier
+            earlier = _remaining(search, batch, process)
+            if number == 0:
+                yield from earlier
+        yield from earlier
+
+    with ExitStack() as stack:
+        yield sift
+
+
+def _batches(root: str, listings: Iterable[Listing]) -> Iterator[_Batch]:
+    """As much at a time as fits on one command line."""
+    batch: _Batch = []
+    size, files, most = 0, 0, _FIRST_BATCH_FILES
+    for listing in listings:
+        folder, names, whole = listing
+        for part in [listing] if whole else [Listing(folder, names[i : i + 50]) for i in range(0, len(names), 50)]:
+            large = [] if whole else [name for name in part.names if _is_large(root + folder + name)]
+            paths = [f"./{folder}"] if whole else [f"./{folder}{name}" for name in part.names if name not in large]
+            batch.append((part, paths, large))
+            size += len(os.fsencode("".join(paths))) + 9 * len(paths)
+            if (files := files + len(part.names)) > most or size > _BATCH_BYTES:
+                yield batch
+                batch, size, files, most = [], 0, 0, most * 8
     if batch:
         yield batch
 
 
-def ruled_out(
-    program: str, folder: str, env: Mapping[str, str], pattern: str, paths: list[str], check: Callable[[], None]
-) -> set[str]:
-    """Those of `paths` that cannot match; none if ripgrep failed. `check` raises to stop it."""
-    asked = []
-    for path in paths:
-        with suppress(OSError):
-            if os.path.getsize(folder + path) <= _MAX_FILE_BYTES:
-                asked.append(path)
-    if not asked:  # Given no file, it would search the whole folder.
-        return set()
-    argv = [program, *_FLAGS, f"--regexp={pattern}", *("./" + path for path in asked)]
+def _is_large(path: str) -> bool:
     try:
-        process = Popen(argv, cwd=folder, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
+        return os.stat(path).st_size > _MAX_FILE_BYTES
     except OSError:
-        return set()
-    with process:
-        try:
-            while True:
-                check()
-                with suppress(TimeoutExpired):
-                    output, errors = process.communicate(timeout=0.05)
-                    break
-        finally:
-            process.kill()
+        return True
+
+
+def _remaining(search: Search, batch: _Batch, process: "Popen[bytes] | None") -> Iterator[Listing]:
+    """Only names that were listed come back, whatever ripgrep says; all of them if it failed."""
+    found = _matches(search, process) if process else None
+    for listing, _, large in batch:
+        if found is None:
+            yield listing
+        elif kept := found.get(listing.folder, set()).union(large):
+            yield Listing(listing.folder, [name for name in listing.names if name in kept])
+
+
+def _matches(search: Search, process: "Popen[bytes]") -> dict[str, set[str]] | None:
+    """The names that it found, by folder, or None if it failed."""
+    with search.stop.hold():
+        while True:
+            search.check()
+            with suppress(TimeoutExpired):
+                output, errors = process.communicate(timeout=0.05)
+                break
     # 2 without a message means only that some file could not be read.
     if errors or process.returncode not in (0, 1, 2):
-        return set()
-    return set(asked).difference(path.removeprefix("./") for path in os.fsdecode(output).split("\0"))
+        return None
+    found = defaultdict(set)
+    for path in os.fsdecode(output).split("\0")[:-1]:
+        folder, slash, name = path.removeprefix("./").rpartition("/")
+        found[folder + slash].add(name)
+    return found

@@ -1,15 +1,16 @@
 """Which files a search covers, in which order."""
 
+import heapq
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from oarlock.protocol.errors import ToolError
 from oarlock.tools.contract import ToolContext
 from oarlock.tools.files import MB, open_regular
-from oarlock.tools.process import find_program
-from oarlock.tools.search import ripgrep
-from oarlock.tools.search.globs import IgnoreFile, ignore_file, path_filter
+from oarlock.tools.search.globs import path_filter, suffixes
+from oarlock.tools.search.ignores import IgnoreFile, ignore_file
 from oarlock.tools.threads import Stop
 
 SEARCH_SECONDS = 60
@@ -19,10 +20,22 @@ MAX_NOTES = 5
 _Rules = tuple[tuple[str, IgnoreFile], ...]
 
 
-class Search:
-    """One search of a file or a folder. Paths are relative to `folder`."""
+class Listing(NamedTuple):
+    """Covered files in one folder, whose path is empty or ends in a slash."""
 
-    def __init__(self, root: str, ctx: ToolContext, stop: Stop) -> None:
+    folder: str
+    names: list[str]
+    #: They are all of its regular files, or all with one of the search's `suffixes`: none is hidden or ignored.
+    whole: bool = False
+
+
+Sift = Callable[[Iterable[Listing]], Iterable[Listing]]
+
+
+class Search:
+    """One search of a file or a folder, for the files that fit `glob`. Paths are relative to `folder`."""
+
+    def __init__(self, root: str, glob: str, ctx: ToolContext, stop: Stop) -> None:
         if not os.path.exists(root):
             raise ToolError(f"Cannot search {root}: there is no such file or folder.")
         if not os.access(root, os.R_OK):
@@ -31,89 +44,77 @@ class Search:
         self.folder = os.path.join(os.path.dirname(root) if self.only_file else root, "")
         #: What the model should know about gaps in the results.
         self.notes: list[str] = []
-        self._ctx, self._stop = ctx, stop
+        self.suffixes, self._fits = suffixes(glob), path_filter(glob) if glob else None
+        self._depth = glob.count("/") if glob.startswith("/") and "**" not in glob else None
+        self._ctx, self.stop = ctx, stop
         self._deadline = time.monotonic() + SEARCH_SECONDS
-        self._folders: dict[str, _Rules | None] = {}
 
     def check(self) -> None:
-        self._stop.check()
-        if self.late():
+        self.stop.check()
+        if time.monotonic() > self._deadline:
             raise TimeoutError
-
-    def late(self) -> bool:
-        return time.monotonic() > self._deadline
 
     def note(self, text: str) -> None:
         if len(self.notes) < MAX_NOTES:
             self.notes.append(f"[{text}]")
 
-    def files(self, glob: str, pattern: str | None = None) -> Iterator[str]:
-        """The files that fit `glob`, sorted. Those that cannot match `pattern`, a ripgrep one, may be left out."""
-        wanted = path_filter(glob)
+    def files(self, sift: Sift = iter) -> Iterator[str]:
+        """The files, sorted. `sift` may leave some out."""
+        waiting: list[str] = []  # A folder's files sort among its subfolders, so each waits for those before it.
         try:
             if self.only_file:
-                yield from filter(wanted, [self.only_file])
+                yield from filter(self._fits, [self.only_file])
                 return
-            self._folders[""] = self._inherited() + self._own_rules(self.folder)
-            depth = glob.count("/") if glob.startswith("/") and "**" not in glob else None
-            paths = (path for path in self._walk(depth) if wanted(path) and self._covers(path, False))
-            yield from self._sifted(paths, pattern)
+            for folder, names, _ in sift(self._listings()):
+                while waiting and waiting[0] < folder:
+                    self.check()
+                    yield heapq.heappop(waiting)
+                for name in names:
+                    heapq.heappush(waiting, folder + name)
+            for path in sorted(waiting):
+                self.check()
+                yield path
         except TimeoutError:
             self.notes.append("[The search took too long and is incomplete. Narrow the path or simplify the pattern.]")
 
-    def _sifted(self, paths: Iterator[str], pattern: str | None) -> Iterator[str]:
-        if not pattern or not (program := find_program("rg", self._ctx.env)):
-            yield from paths
-            return
-        for batch in ripgrep.batches(paths):
-            with self._stop.hold():
-                out = ripgrep.ruled_out(program, self.folder, self._ctx.env, pattern, batch, self.check)
-            for path in batch:
-                if path not in out:
-                    self.check()
-                    yield path
-
-    def _walk(self, depth: int | None) -> Iterator[str]:
-        pending = [""]  # A folder ends in a slash, which also sorts it where its files belong.
+    def _listings(self) -> Iterator[Listing]:
+        """In the order of their folders' paths."""
+        pending = [("", self._inherited())]
         while pending:
             self.check()
-            path = pending.pop()
-            if path and not path.endswith("/"):
-                yield path
-            elif (depth is None or path.count("/") < depth) and self._rules_in(path) is not None:
-                try:
-                    with os.scandir(self.folder + path) as entries:
-                        names = [
-                            entry.name + "/" * entry.is_dir(follow_symlinks=False)
-                            for entry in entries
-                            if entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
-                        ]
-                except OSError:
-                    continue
-                pending += (path + name for name in sorted(names, reverse=True))
+            folder, rules = pending.pop()
+            place = self.folder + folder
+            try:
+                files, folders, has_rules = _entries(place)
+            except OSError:
+                continue
+            if has_rules:
+                rules += self._own_rules(place)
+            if folders and (self._depth is None or folder.count("/") + 1 < self._depth):
+                below = sorted([f"{folder}{name}/" for name in self._covered(place, folders, rules, True)])
+                pending += [(path, rules) for path in reversed(below)]
+            if endings := self.suffixes:
+                files = [name for name in files if name.endswith(endings)]
+            fitting = files if endings else self._fitting(folder, files)
+            if fitting and (names := self._covered(place, fitting, rules, False)):
+                yield Listing(folder, names, len(names) == len(files))
 
-    def _covers(self, path: str, is_folder: bool) -> bool:
-        parent, slash, name = path.rpartition("/")
-        rules, whole = self._rules_in(parent + slash), self.folder + path
-        if rules is None or name == ".git" or self._ctx.hidden(whole):
-            return False
-        for base, file in reversed(rules):
-            if (ignored := file.verdict(whole[len(base) :], is_folder)) is not None:
-                return not ignored
-        return True
+    def _fitting(self, folder: str, names: list[str]) -> list[str]:
+        fits = self._fits
+        return [name for name in self._checked(names) if fits(folder + name)] if fits else names
 
-    def _rules_in(self, folder: str) -> _Rules | None:
-        """The rules for a folder's entries, or None if the folder itself is left out."""
-        if folder not in self._folders:
-            rules: _Rules | None = self._folders[""]
-            path = ""
-            for name in folder.split("/")[:-1]:
-                path += name + "/"
-                if path not in self._folders:
-                    covered = rules is not None and self._covers(path[:-1], True)
-                    self._folders[path] = (rules or ()) + self._own_rules(self.folder + path) if covered else None
-                rules = self._folders[path]
-        return self._folders[folder]
+    def _covered(self, place: str, names: list[str], rules: _Rules, is_folder: bool) -> list[str]:
+        hidden, ignored = self._ctx.hidden, {".git"}
+        for base, file in rules:
+            if suspects := file.suspects(place[len(base) :], names, is_folder):
+                ignored.update(name for name in self._checked(suspects) if _ignored(place + name, rules, is_folder))
+        return [name for name in names if name not in ignored and not hidden(place + name)]
+
+    def _checked(self, names: list[str]) -> Iterator[str]:
+        """For work that a hostile pattern can make slow."""
+        for name in names:
+            self.check()
+            yield name
 
     def _inherited(self) -> _Rules:
         """The rules from above: up to the repository's root or, outside one, to the working directory."""
@@ -134,3 +135,24 @@ class Search:
                 return ((folder, ignore_file(file.read(MB).decode("utf-8-sig", "surrogateescape"))),)
         except OSError:
             return ()
+
+
+def _entries(place: str) -> tuple[list[str], list[str], bool]:
+    """A folder's regular files, its subfolders, and whether it has a .gitignore, which may be a link."""
+    files, folders, linked = [], [], False
+    with os.scandir(place) as entries:
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                files.append(entry.name)
+            elif entry.is_dir(follow_symlinks=False):
+                folders.append(entry.name)
+            elif entry.name == ".gitignore":
+                linked = True
+    return files, folders, linked or ".gitignore" in files
+
+
+def _ignored(path: str, rules: _Rules, is_folder: bool) -> bool:
+    for base, file in reversed(rules):
+        if (verdict := file.verdict(path[len(base) :], is_folder)) is not None:
+            return verdict
+    return False
