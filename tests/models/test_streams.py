@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import socket
 from pathlib import Path
 
 import pydantic
@@ -349,3 +350,21 @@ async def test_an_account_that_may_not_see_reasoning_summaries_is_told_the_way_o
     assert 'thinking = "none"' in (await run("gpt-5"))[-1].error.message
     await run("gpt-5.5", effort="low")
     assert server.requests[1].body["reasoning"] == {"effort": "low"}
+
+
+async def test_a_long_history_arrives_whole(serve, wire_model):
+    pages = [f"{number}é" * 10_000 for number in range(12)]
+    server = serve([*(Call("page", number=number) for number in range(12)), "Done."])
+
+    def page(number: int) -> str:
+        return pages[number]
+
+    await create_agent(model=wire_model, tools=[page]).prompt("Go")
+    assert [message.text for message in server.requests[-1].messages if message.role == "tool"] == pages
+
+
+async def test_a_server_that_takes_the_request_and_says_nothing_is_given_up():
+    Path(os.environ["OARLOCK_HOME"], "config.toml").write_text("max_retries = 0\nidle_timeout = 0.1")
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        events = await collect(query("Go", model=CHAT, base_url=f"http://127.0.0.1:{mute.getsockname()[1]}"))
+    assert "for 0.1 s (idle_timeout)" in events[-1].error.message

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
+CONNECT_SECONDS = 30
+
 
 class ConnectionPool:
     def __init__(self) -> None:
@@ -27,8 +29,9 @@ class ConnectionPool:
         """A loop finalises its async generators as it shuts down, which closes a pool that nobody closed."""
         import aiohttp
 
-        connector = aiohttp.TCPConnector(limit=0)
-        async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
+        connector, jar = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
+        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)  # Each user bounds the rest.
+        async with aiohttp.ClientSession(connector=connector, cookie_jar=jar, timeout=timeout) as session:
             try:
                 yield session
             finally:

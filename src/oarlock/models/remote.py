@@ -1,7 +1,6 @@
 """A model behind an HTTP API: one streamed attempt, priced, with every failure put into one line."""
 
 import asyncio
-import io
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, suppress
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 WIRES: dict[str, type[Wire]] = {"anthropic": AnthropicWire, "chat": ChatWire, "responses": ResponsesWire}
-CONNECT_SECONDS = 30
 MAX_STREAM_BYTES = 128 * 1024 * 1024
 MAX_ERROR_BYTES = 64 * 1024
 
@@ -96,27 +94,29 @@ class HttpModel:
         if reply.cost_usd is None and reply.usage.input_tokens + reply.usage.output_tokens:
             fees = reply.searches * PROVIDERS[self.endpoint.provider].search_usd
             reply = replace(reply, cost_usd=add_costs((await self.listing()).cost(reply.usage), fees))
-        yield replace(reply, notices=self._truncation(request, len(body), reply))
+        yield replace(reply, notices=self._truncation(request, body, reply))
 
-    async def _events(self, body: bytes, request: ModelRequest, reader: Reader) -> "AsyncGenerator[list[bytes], None]":
+    async def _events(
+        self, body: list[bytes], request: ModelRequest, reader: Reader
+    ) -> "AsyncGenerator[list[bytes], None]":
         import aiohttp
+
+        from oarlock.models.upload import Pieces
 
         endpoint, idle = self.endpoint, self._idle_timeout
         try:
-            async with asyncio.timeout(idle + CONNECT_SECONDS):
+            async with asyncio.timeout(idle):
                 response = await (await self._pool.session()).post(
                     endpoint.base_url + self._wire.path,
-                    # aiohttp warns of a large body that is not a stream.
-                    data=io.BytesIO(body) if len(body) >= 1 << 20 else body,
+                    data=Pieces(body),
                     headers=self._headers,
                     proxy=endpoint.proxy,
                     allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=idle),
                 )
             async with response:
                 await self._check(response, request)
                 splitter, size = EventSplitter(), 0
-                while not reader.closed and (chunk := await response.content.readany()):
+                while not reader.closed and (chunk := await self._read(response)):
                     if (size := size + len(chunk)) > MAX_STREAM_BYTES:
                         raise ModelError(f"{endpoint.host} sent a reply of more than {MAX_STREAM_BYTES >> 20} MB.")
                     yield splitter.feed(chunk)
@@ -134,12 +134,19 @@ class HttpModel:
             lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
             raise ModelError(f"The connection to {way} failed: {cause}.", retryable=not lasting) from None
 
+    async def _read(self, response: "ClientResponse") -> bytes:
+        """Empty at the end. What has come already costs no timer."""
+        if chunk := response.content.read_nowait():
+            return chunk
+        async with asyncio.timeout(self._idle_timeout):
+            return await response.content.readany()
+
     async def _check(self, response: "ClientResponse", request: ModelRequest) -> None:
         if response.status == 200 and not response.content_type.endswith(("json", "html")):
             return
         body = b""
-        while len(body) < MAX_ERROR_BYTES and (chunk := await response.content.read(MAX_ERROR_BYTES)):
-            body += chunk
+        while len(body) < MAX_ERROR_BYTES and (chunk := await self._read(response)):
+            body += chunk[:MAX_ERROR_BYTES]
         if response.status >= 400 or b'"error"' in body:
             raise self._refusal(response.status if response.status >= 400 else None, body, response.headers, request)
         raise ModelError(
@@ -168,9 +175,9 @@ class HttpModel:
     def _line(self, text: str) -> str:
         return one_line(text, self._secrets())
 
-    def _truncation(self, request: ModelRequest, size: int, reply: Reply) -> tuple[str, ...]:
+    def _truncation(self, request: ModelRequest, body: list[bytes], reply: Reply) -> tuple[str, ...]:
         """Ollama drops what does not fit its context, and says nothing. No text has eight bytes to a token."""
-        counted = reply.usage.input_tokens
+        counted, size = reply.usage.input_tokens, sum(map(len, body))
         if self.endpoint.provider != "ollama" or not 0 < counted < size // 8 - 500 or "warned" in request.cache:
             return ()
         if any(map(files_in, request.messages)):

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 T = TypeVar("T")
-_PLAIN_EVENT = re.compile(rb"(?<![^\n])data: (\{.*\})\n\n")
+_PLAIN_EVENT = re.compile(rb"\ndata: (\{.*\})\n(?=\n)")
 
 
 class EventSplitter:
@@ -23,8 +23,8 @@ class EventSplitter:
         text, events, data = b"".join(self._rest), [], self._data
         if not data and text.endswith(b"\n\n"):
             # The usual chunk: whole events, each with one line of data.
-            found = _PLAIN_EVENT.findall(text)
-            if len(found) == text.count(b"\ndata:") + text.startswith(b"data:") and b"error:" not in text:
+            found = _PLAIN_EVENT.findall(lined := b"\n" + text)
+            if len(found) == lined.count(b"\ndata:") and b"error:" not in text:
                 self._rest = []
                 return found
         *lines, rest = text.split(b"\n")

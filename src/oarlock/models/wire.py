@@ -16,6 +16,8 @@ Json = dict[str, Any]
 Blobs = Mapping[str, bytes]
 #: The last wire messages may still be merged into, or carry a cache marker, so they are not yet kept as bytes.
 _OPEN = 3
+#: Below the size from which an allocation takes fresh pages from the system.
+_PIECE_BYTES = 96 * 1024
 
 
 class ReportedError(Exception):
@@ -77,7 +79,8 @@ class Wire:
         """A copy of the last entries with cache markers."""
         return tail
 
-    async def body(self, request: ModelRequest) -> bytes:
+    async def body(self, request: ModelRequest) -> list[bytes]:
+        """In pieces."""
         state: _Encoded | None = request.cache.get("encoded")
         if state is None or not state.precedes(self, request):
             state = request.cache["encoded"] = _Encoded(self, request)
@@ -87,7 +90,11 @@ class Wire:
             state.messages.append(message)
             while len(state.tail) > _OPEN:
                 state.closed += encode(self.final(state.tail.pop(0))) + b","
-        return b"".join((state.closed, encode([*map(self.final, self.marked(state.tail))])[1:], b"}"))
+                if len(state.closed) >= _PIECE_BYTES:
+                    state.pieces.append(bytes(state.closed))
+                    state.closed.clear()
+        end = encode([*map(self.final, self.marked(state.tail))])[1:]
+        return [*state.pieces, b"".join((state.closed, end, b"}"))]
 
 
 class _Encoded:
@@ -96,6 +103,7 @@ class _Encoded:
     def __init__(self, wire: Wire, request: ModelRequest) -> None:
         self._basis = self._basis_of(wire, request)
         self.messages: list[Message] = []
+        self.pieces: list[bytes] = []
         self.closed = bytearray(b'%s,"%s":[' % (encode(wire.settings(request))[:-1], wire.history_key.encode()))
         self.tail = wire.opening(request)
 

@@ -41,7 +41,10 @@ def blanked_bytes(data: bytes, secrets: Iterable[str]) -> bytes:
 
 def blanked_at_cuts(text: str, secrets: Iterable[str]) -> str:
     """Also the piece that is left where a cut went through a secret."""
-    parts = _CUT.split(blanked(text, secrets))
+    text = blanked(text, secrets)
+    if "[" not in text:
+        return text
+    parts = _CUT.split(text)
     for index in range(1, len(parts), 2):
         for secret in secrets:
             before, after = parts[index - 1], parts[index + 1]

@@ -21,14 +21,14 @@ __all__ = [
 ]
 
 
-class TextBlock(Struct, frozen=True, tag="text"):
+class TextBlock(Struct, frozen=True, gc=False, tag="text"):
     """Text from the user or the model."""
 
     type: ClassVar[Literal["text"]] = "text"
     text: str
 
 
-class ThinkingBlock(Struct, frozen=True, tag="thinking"):
+class ThinkingBlock(Struct, frozen=True, gc=False, tag="thinking"):
     """Reasoning to show. `opaque` is what the wire format named by `wire` needs to take it back."""
 
     type: ClassVar[Literal["thinking"]] = "thinking"
@@ -37,7 +37,7 @@ class ThinkingBlock(Struct, frozen=True, tag="thinking"):
     opaque: dict[str, Any] | None = None
 
 
-class OpaqueBlock(Struct, frozen=True, tag="opaque"):
+class OpaqueBlock(Struct, frozen=True, gc=False, tag="opaque"):
     """A provider's own block, sent back unchanged on the same wire format and left out on the others."""
 
     type: ClassVar[Literal["opaque"]] = "opaque"
@@ -45,7 +45,7 @@ class OpaqueBlock(Struct, frozen=True, tag="opaque"):
     data: dict[str, Any]
 
 
-class FileBlock(Struct, frozen=True, tag="file"):
+class FileBlock(Struct, frozen=True, gc=False, tag="file"):
     """An image, a PDF or a UTF-8 text file. Its bytes are in the store, under their SHA-256, `blob`."""
 
     type: ClassVar[Literal["file"]] = "file"
@@ -55,7 +55,7 @@ class FileBlock(Struct, frozen=True, tag="file"):
     size: int
 
 
-class ToolCallBlock(Struct, frozen=True, tag="tool_call"):
+class ToolCallBlock(Struct, frozen=True, gc=False, tag="tool_call"):
     """A call that the model asked for. One with `invalid` set is never run; the model is told that reason."""
 
     type: ClassVar[Literal["tool_call"]] = "tool_call"
@@ -65,7 +65,7 @@ class ToolCallBlock(Struct, frozen=True, tag="tool_call"):
     invalid: str | None = None
 
 
-class ToolResultBlock(Struct, frozen=True, tag="tool_result"):
+class ToolResultBlock(Struct, frozen=True, gc=False, tag="tool_result"):
     """What the model is told of a call."""
 
     type: ClassVar[Literal["tool_result"]] = "tool_result"
@@ -83,7 +83,7 @@ def text_of(blocks: Iterable[Block]) -> str:
     return "".join(block.text for block in blocks if block.type == "text")
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     """One turn. A `tool` message holds one result for each call of the assistant message before it, in order."""
 
     role: Literal["user", "assistant", "tool"]
@@ -95,8 +95,13 @@ class Message(Struct, frozen=True):
 
 
 def files_in(message: Message) -> list[FileBlock]:
-    nested = (block.files if block.type == "tool_result" else (block,) for block in message.content)
-    return [file for group in nested for file in group if file.type == "file"]
+    files: list[FileBlock] = []
+    for block in message.content:
+        if block.type == "tool_result":
+            files += block.files
+        elif block.type == "file":
+            files.append(block)
+    return files
 
 
 def with_file_names(message: Message) -> str:
@@ -126,7 +131,7 @@ def without_files(message: Message) -> Message:
     return Message(message.role, tuple(map(replace, message.content))) if media else message
 
 
-class FileChange(Struct, frozen=True):
+class FileChange(Struct, frozen=True, gc=False):
     """A file's SHA-256 before and after a change, or None where it did not exist. `before` names a blob."""
 
     path: str
@@ -134,7 +139,7 @@ class FileChange(Struct, frozen=True):
     after: str | None
 
 
-class ToolSpec(Struct, frozen=True):
+class ToolSpec(Struct, frozen=True, gc=False):
     """A tool as the model sees it."""
 
     name: str
@@ -142,7 +147,7 @@ class ToolSpec(Struct, frozen=True):
     input_schema: dict[str, Any]
 
 
-class Usage(Struct, frozen=True):
+class Usage(Struct, frozen=True, gc=False):
     """Token counts. `input_tokens` includes both cache counters, on every provider."""
 
     input_tokens: int = 0

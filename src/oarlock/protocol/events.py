@@ -48,7 +48,8 @@ Status = Literal["success", "waiting", "cancelled", "refused", "max_turns", "max
 ToolKind = Literal["read", "edit", "search", "execute", "fetch", "think", "delegate", "ask", "other"]
 
 
-class BaseEvent(Struct, frozen=True, kw_only=True):
+# Data is in no cycle, so the collector need not look at it: a long session holds a great deal.
+class BaseEvent(Struct, frozen=True, kw_only=True, gc=False):
     """What every event has. A runner leaves these unset; `ts` is in seconds since the Unix epoch."""
 
     seq: int = 0

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from oarlock.protocol.content import (
     Message,
@@ -90,7 +92,7 @@ class RunState:
         return bool(self.id) and (self.result is None or self.result.status == "waiting")
 
 
-class _Mark(NamedTuple):
+class _Mark(Struct, frozen=True, gc=False):
     """A point that the conversation can go back to. These lists only grow, so their lengths are enough."""
 
     seq: int

@@ -56,7 +56,7 @@ class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     call_timeout: Seconds = 600.0
 
 
-class AgentSpec(Struct, frozen=True, kw_only=True):
+class AgentSpec(Struct, frozen=True, kw_only=True, gc=False):
     """Everything about an agent that can be written down. The descriptions are what `brief` tells an author."""
 
     name: Annotated[str, doc("Letters, digits, - and _. By default the name of its file.")] = ""
@@ -107,7 +107,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True):
             force_setattr(self, "runner", "graph")
 
 
-class Setup(Struct, frozen=True, kw_only=True):
+class Setup(Struct, frozen=True, kw_only=True, gc=False):
     """A spec, where it runs, and the names of what a process must bring to go on with it.
 
     `needs` maps an option that holds code or secrets to the names in it: `{"tools": ["clock"], "api_key": []}`.

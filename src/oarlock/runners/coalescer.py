@@ -1,6 +1,7 @@
 """Joining deltas, so that a fast stream does not cost a commit for each word."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -16,24 +17,27 @@ class Coalescer:
         self._window = window
         self._timer: asyncio.TimerHandle | None = None
         self._held: dict[str, tuple[Delta, list[str]]] = {}
+        self._window_ends = 0.0
 
     def push(self, delta: Delta) -> None:
+        if self._timer is None:
+            if (now := time.monotonic()) >= self._window_ends:
+                self._window_ends = now + self._window
+                self._sink(delta)
+                return
+            self._timer = asyncio.get_running_loop().call_later(self._window_ends - now, self._tick)
         stream = delta.call_id if delta.type == "tool_output" else delta.type
         self._held.setdefault(stream, (delta, []))[1].append(delta.text)
-        if self._timer is None:
-            self._tick()
 
     def flush(self) -> None:
         """Pass on what is held. The next delta counts as a first one."""
+        self._window_ends = 0.0
         if self._timer:
             self._timer.cancel()
-            self._timer = None
-        held, self._held = self._held, {}
-        for first, parts in held.values():
-            self._sink(msgspec.structs.replace(first, text="".join(parts)))
+            self._timer, held, self._held = None, self._held, {}
+            for first, parts in held.values():
+                self._sink(msgspec.structs.replace(first, text="".join(parts)))
 
     def _tick(self) -> None:
-        flowing = bool(self._held)
         self.flush()
-        if flowing:
-            self._timer = asyncio.get_running_loop().call_later(self._window, self._tick)
+        self._window_ends = time.monotonic() + self._window

@@ -19,6 +19,7 @@ from oarlock.store import location
 
 T = TypeVar("T")
 
+_VARIABLES = ("OARLOCK_HOME", "XDG_DATA_HOME", "HOME", "OARLOCK_HOST", TRACING_VARIABLE)
 # On SQLite they hold no thread, file or socket while they are idle.
 _defaults: dict[object, Services] = {}
 
@@ -37,7 +38,7 @@ def create_agent(
 
 
 def _services(store: str | None) -> Services:
-    key = (location.place_of(store), location.home(), *map(os.environ.get, ("OARLOCK_HOST", TRACING_VARIABLE)))
+    key = (location.place_of(store), *map(os.environ.get, _VARIABLES))
     return _defaults.get(key) or _defaults.setdefault(key, Services(store, None))
 
 

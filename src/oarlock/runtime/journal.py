@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Self
 
 from oarlock.protocol.errors import SessionBusyError
@@ -53,8 +54,8 @@ class Journal:
 
     def since(self, seq: int) -> list[Entry]:
         """The entries after `seq`, if they are still at hand."""
-        if self._recent and self._recent[0][0] <= seq + 1:
-            return [entry for entry in self._recent if entry[0] > seq]
+        if self._recent and (skipped := seq + 1 - self._recent[0][0]) >= 0:
+            return list(islice(self._recent, skipped, None))
         return []
 
     def add(self, event: Event) -> None:

@@ -50,6 +50,8 @@ def place_of(store: str | None) -> Place:
 def credentials(place: Place) -> list[str]:
     """Its password alone, and with what stands before it in the URL, which cannot be mistaken however short it is."""
     urls = " ".join(url for url in (place, os.environ.get("OARLOCK_STORE")) if isinstance(url, str))
+    if not urls:
+        return []
     found = [*re.finditer(r"\w+://[^:@/ ]*:([^@ ]+)@", urls), *re.finditer(r"\S+[?&]password=([^& ]+)", urls)]
     return [text for match in found for text in (match[0], match[1], unquote(match[1]))]
 

@@ -28,6 +28,8 @@ PAGE = 1000
 #: To `watch` the changes to all runs and requests.
 CHANGES = "changes"
 Entry = tuple[int, bytes]
+_EXTEND = "UPDATE sessions SET seq = ?, owner = ?, updated_at = ? WHERE id = ?"
+_IF_UNCHANGED = " AND seq = ? AND epoch = ? AND owner = ?"
 
 
 @dataclass(eq=False)
@@ -146,17 +148,16 @@ class Store:
 
         def work(db: Connection) -> Appended:
             now = time.time()
-            row = db.execute(
-                f"SELECT seq, epoch, owner FROM sessions WHERE id = ?{db.for_update}", (root_id,)
-            ).fetchone()
-            seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
-            if lease and (epoch, owner) != (lease.epoch, lease.owner):
-                raise _taken(root_id) if after == 0 else _lost(root_id)
-            if (after or 0) > seq:
-                raise StoreError(f"Session {root_id} was replaced by an older copy of it. Open it again.")
-            entries = [] if after in (None, seq) else _read(db, root_id, after or 0, seq)
-            if exact and entries:
-                return Appended(entries, False)
+            entries: list[Entry] = []
+            seq, owner = after or 0, lease.owner if lease else None
+            # Most often the log is as its owner left it, and one statement both checks that and moves its end.
+            end = (seq + len(events), None if give_up else owner, now, root_id)
+            if not (lease and seq and db.execute(_EXTEND + _IF_UNCHANGED, (*end, seq, lease.epoch, owner)).rowcount):
+                seq, owner = self._locked(db, root_id, lease, after, now)
+                entries = [] if after in (None, seq) else _read(db, root_id, after or 0, seq)
+                if exact and entries:
+                    return Appended(entries, False)
+                db.execute(_EXTEND, (seq + len(events), None if give_up else owner, now, root_id))
             noted = []
             for event in events:
                 seq += 1
@@ -167,17 +168,25 @@ class Store:
                 db.execute("INSERT INTO events VALUES (?, ?, ?)", (root_id, seq, data))
                 entries.append((seq, data))
             put_blobs(db, root_id, blobs or {})
-            owner = None if give_up else owner
-            db.execute(
-                "UPDATE sessions SET seq = ?, owner = ?, updated_at = ? WHERE id = ?", (seq, owner, now, root_id)
-            )
-            if owner is None and enqueue:
+            if (give_up or owner is None) and enqueue:
                 db.enqueue(root_id)
             db.publish(root_id, seq, bool(noted), partial(self.heard, root_id, seq, bool(noted), lease))
             changes.note(db, noted)
             return Appended(entries, True)
 
         return self.db.run(work, writes=True, log=root_id)
+
+    def _locked(
+        self, db: Connection, root_id: str, lease: Lease | None, after: int | None, now: float
+    ) -> tuple[int, str | None]:
+        """The log's length and owner, if this writer may append to it."""
+        row = db.execute(f"SELECT seq, epoch, owner FROM sessions WHERE id = ?{db.for_update}", (root_id,)).fetchone()
+        seq, epoch, owner = row or self._create(db, root_id, lease if after == 0 else None, now)
+        if lease and (epoch, owner) != (lease.epoch, lease.owner):
+            raise _taken(root_id) if after == 0 else _lost(root_id)
+        if (after or 0) > seq:
+            raise StoreError(f"Session {root_id} was replaced by an older copy of it. Open it again.")
+        return seq, owner
 
     def _create(self, db: Connection, id: str, lease: Lease | None, now: float) -> tuple[int, int, str]:
         if lease is None:

@@ -216,7 +216,9 @@ async def recent_runs(
         raise ConfigError(f"A search has {MAX_SEARCH_CHARS} characters at most.")
     words = search.replace("\0", " ").split()
     conditions = [*(condition for condition, value in where.items() if value), *["parent_id IS NULL"] * (not agent)]
-    conditions += ["instr(folded(coalesce(title, '') || ' ' || agent || ' ' || id), folded(?)) > 0"] * len(words)
+    # `lower` knows only A to Z, and is the faster by far.
+    for fold in ("lower" if word.isascii() else "folded" for word in words):
+        conditions.append(f"instr({fold}(coalesce(title, '') || ' ' || agent || ' ' || id), {fold}(?)) > 0")
     clause = f"WHERE {' AND '.join(conditions)} ORDER BY started_at DESC, id DESC LIMIT ?"
     return await _run_infos(store, clause, (*filter(None, where.values()), *words, page(limit)))
 

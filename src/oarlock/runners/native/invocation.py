@@ -71,7 +71,12 @@ class Invocation:
         self._may_stream = MAX_STREAMED_CHARS
         self._asked = 0
         self.repeatable = self.tool.read_only or self.tool.idempotent
-        self._context = ToolContext(
+        self._offered = frozenset(tools)
+
+    def _context(self, **given: Any) -> ToolContext:
+        """Not kept, as it refers back to this: a call would leave a cycle for the collector."""
+        ctx, call = self._ctx, self._call
+        context = ToolContext(
             session_id=ctx.session_id,
             run_id=ctx.run_id,
             call_id=call.id,
@@ -80,7 +85,7 @@ class Invocation:
             cwd=_folder(ctx.agent.setup.cwd),
             env=ctx.agent.env,
             state=ctx.transcript.tool_state,
-            offered=frozenset(tools),
+            offered=self._offered,
             hidden=ctx.agent.policy.is_private,
             write=self._write,
             ask=self._ask,
@@ -89,6 +94,7 @@ class Invocation:
             confine=ctx.agent.confine,
             jobs=ctx.jobs,
         )
+        return replace(context, **given)
 
     def access(self, input: dict[str, Any]) -> Access:
         agent = self._ctx.agent
@@ -98,12 +104,12 @@ class Invocation:
                 f"The call was not made: it holds a stored secret, or {MARK} in its place. Leave that part out."
             )
         with self._as_tool_error():
-            return self.tool.access(to_builtins(input), self._context)
+            return self.tool.access(to_builtins(input), self._context())
 
     async def preview(self, verdict: Verdict) -> ToolReply:
         try:
             with self._as_tool_error():
-                return self._blanked(await self.tool.preview(to_builtins(verdict.input), self._context))
+                return self._blanked(await self.tool.preview(to_builtins(verdict.input), self._context()))
         except ToolError:
             # Why an edit would fail says something about the file, which may be none of the model's business.
             if verdict.grant and not self._ctx.agent.policy.outside(verdict.access):
@@ -123,7 +129,7 @@ class Invocation:
             try:
                 with self._as_tool_error(), tracing.in_tool(call.id, call.name, input):
                     env, secrets = await ctx.agent.unseal(self.tool.secrets)
-                    context = replace(self._context, hidden=hidden, env=env, secrets=secrets)
+                    context = self._context(hidden=hidden, env=env, secrets=secrets)
                     reply = await self.tool.run(to_builtins(input), context)
                     encode(reply.state)
             except Parked as parked:
