@@ -50,6 +50,8 @@ lint: setup node_modules/.installed
 bench: setup
 	$(BIN)/python benchmarks/environments.py $(UV)
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/store.py
+	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/inbox.py
 	$(BIN)/python benchmarks/streams.py
 	$(BIN)/python benchmarks/page.py

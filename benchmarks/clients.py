@@ -62,7 +62,9 @@ async def synced(url):
     db, thread = sqlite3.connect("log.db", isolation_level=None, check_same_thread=False), ThreadPoolExecutor(1)
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 64; CREATE TABLE log (data)")
     loop = asyncio.get_running_loop()
-    return await floor(url, lambda data: loop.run_in_executor(thread, db.execute, "INSERT INTO log VALUES (?)", (data,)))
+    return await floor(
+        url, lambda data: loop.run_in_executor(thread, db.execute, "INSERT INTO log VALUES (?)", (data,))
+    )
 
 
 async def oarlock(url):

@@ -7,11 +7,12 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
 from pathlib import Path
+
+from rig import model_server, scratch
 
 PACKAGES = ("claude_agent_sdk", "oarlock.compat.claude_agent_sdk")
 SAMPLES, SESSIONS = 5, 20
@@ -64,18 +65,9 @@ def sample(package, work, folder, env):
 
 
 def main():
-    model = [sys.executable, Path(__file__).with_name("server.py")]
-    with (
-        tempfile.TemporaryDirectory() as home,
-        subprocess.Popen(model, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server,
-    ):
-        env = {
-            "HOME": home,
-            "PATH": "/usr/bin:/bin",
-            "ANTHROPIC_API_KEY": "unused",
-            **dict.fromkeys(QUIET.split(), "1"),
-        }
-        env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{server.stdout.readline().strip()}"
+    with scratch() as folder, model_server() as env:
+        home = str(folder)
+        env |= {"HOME": home, "PATH": "/usr/bin:/bin", **dict.fromkeys(QUIET.split(), "1")}
         env["CLI"] = str(Path(find_spec(PACKAGES[0]).origin).with_name("_bundled") / "claude")
         # The first of each fills its caches.
         rounds = [[sample(package, "time", home, env) for package in PACKAGES] for _ in range(SAMPLES + 1)][1:]

@@ -1,26 +1,15 @@
-"""`inbox.py [RUNS]`: parks that many runs, and measures what they hold and how fast the inbox is read."""
+"""`inbox.py [RUNS]`: parks that many runs, and counts what they hold."""
 
 import asyncio
-import os
 import sys
-import tempfile
 import threading
-import time
-from pathlib import Path
-from statistics import median
+
+from rig import SCRATCH, only, scratch, table
 
 from oarlock import Runtime, tool
 from oarlock.testing import Call, ModelServer
 
 RUNS = int(sys.argv[1]) if sys.argv[1:] else 10_000
-SCRATCH = Path(__file__).resolve().parent.parent / ".cache" / "bench"
-
-
-async def timed(rt, **page):
-    started = time.perf_counter()
-    found = await rt.pending(**page)
-    assert len(found) == page.get("limit", RUNS)
-    return (time.perf_counter() - started) * 1000
 
 
 async def main():
@@ -39,19 +28,10 @@ async def main():
         before = await held()
         await asyncio.gather(*(park((RUNS - 1 + part) // 100) for part in range(100)))
         tasks, threads = (now - then for now, then in zip(await held(), before, strict=True))
-    cold = []
-    for _ in range(9):
-        async with Runtime() as rt:
-            cold.append(await timed(rt, limit=50))
-            whole = await timed(rt)
-    print(f"\n| with {RUNS:,} parked runs | |\n| --- | --- |")
-    print(f"| more tasks and threads than with one | {tasks} and {threads} |")
-    print(f"| the first 50 of `pending`, opening the store included, ms | {median(cold):.1f} |")
-    print(f"| all of `pending`, ms | {whole:.0f} |")
+        assert len(await rt.pending()) == RUNS
+    table([f"with {RUNS:,} parked runs", ""], [["more tasks and threads than with one", f"{tasks} and {threads}"]])
 
 
-SCRATCH.mkdir(parents=True, exist_ok=True)
-with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, ModelServer(lambda request: Call("pay")) as server:
-    os.environ.clear()
-    os.environ.update(server.env, HOME=str(SCRATCH / "home"), OARLOCK_HOME=folder)
+with scratch() as folder, ModelServer(lambda request: Call("pay")) as server:
+    only(server.env | {"HOME": SCRATCH / "home", "OARLOCK_HOME": folder})
     asyncio.run(main())

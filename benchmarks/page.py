@@ -6,15 +6,14 @@ import re
 import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from rig import ROOT, only, scratch
+
 sys.path.insert(0, str(ROOT))
 
-from oarlock import Runtime  # noqa: E402
-from oarlock.testing import Call, ScriptedModel, Turn  # noqa: E402
-from tests.page.browser import chromium, new_page  # noqa: E402
+from oarlock import Runtime
+from oarlock.testing import Call, ScriptedModel, Turn
+from tests.page.browser import chromium, new_page
 
 EVENTS = int(sys.argv[1]) if sys.argv[1:] else 10_000
 SAMPLES, FRAMES, PIXELS = 5, 600, 120
@@ -79,10 +78,7 @@ async def main():
     print(f"| a frame while scrolling back at {PIXELS} px a frame: median, 95th percentile and worst, ms | {frames} |")
 
 
-(ROOT / ".cache" / "bench").mkdir(parents=True, exist_ok=True)
-with tempfile.TemporaryDirectory(dir=ROOT / ".cache" / "bench") as folder:
-    path = os.environ["PATH"]
-    os.environ.clear()
-    os.environ.update(HOME=folder, OARLOCK_HOME=folder, PATH=path)
+with scratch() as folder:
+    only({"HOME": folder, "OARLOCK_HOME": folder, "PATH": os.environ["PATH"]})
     os.chdir(folder)
     asyncio.run(main())

@@ -1,5 +1,6 @@
 """What the benchmarks share: a scratch folder, the model server, environments of their own, and tables."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,12 @@ def model_server():
     with subprocess.Popen([sys.executable, HERE / "server.py"], stdin=pipe, stdout=pipe, text=True, env={}) as server:
         url = f"http://127.0.0.1:{int(server.stdout.readline())}"
         yield {"HOME": str(SCRATCH / "home"), "ANTHROPIC_API_KEY": "unused", "ANTHROPIC_BASE_URL": url}
+
+
+def only(env):
+    """So that no key or endpoint of the machine's is used."""
+    os.environ.clear()
+    os.environ.update({name: str(value) for name, value in env.items()})
 
 
 def environment(name):

@@ -11,11 +11,11 @@ import resource
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
+from rig import SCRATCH, only, scratch
 from server import block, event
 
 from oarlock import connect, encode_event
@@ -23,7 +23,6 @@ from oarlock import connect, encode_event
 RUNS = int(sys.argv[1]) if sys.argv[1:] else 1000
 WORDS, PAUSE = 20, 0.1
 MAX_MIB = 400
-SCRATCH = Path(__file__).resolve().parent.parent / ".cache" / "bench"
 
 
 class Model:
@@ -98,9 +97,7 @@ async def main():
     assert not wrong and peak < MAX_MIB
 
 
-SCRATCH.mkdir(parents=True, exist_ok=True)
 resource.setrlimit(resource.RLIMIT_NOFILE, (8 * RUNS + 100, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
-    os.environ.clear()
-    os.environ.update(HOME=str(SCRATCH / "home"), OARLOCK_HOME=folder, ANTHROPIC_API_KEY="unused")
+with scratch() as folder:
+    only({"HOME": SCRATCH / "home", "OARLOCK_HOME": folder, "ANTHROPIC_API_KEY": "unused"})
     asyncio.run(main())

@@ -1,21 +1,18 @@
 """`workers.py [RUNS]`: steps a second on PostgreSQL with one worker and with two, on runs that were queued first."""
 
 import asyncio
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import psutil
+from rig import ROOT, model_server, only, scratch
 
-ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from oarlock import Runtime  # noqa: E402
-from tests.postgres import postgres_server  # noqa: E402
+from oarlock import Runtime
+from tests.postgres import postgres_server
 
 RUNS = int(sys.argv[1]) if sys.argv[1:] else 150
 STEPS, SAMPLES = 10, 3
@@ -53,15 +50,8 @@ async def main(postgres):
         print(f"| {name} | {rate:.0f} | {cpu:.1f} |")
 
 
-model = [sys.executable, Path(__file__).with_name("server.py")]
-with (
-    tempfile.TemporaryDirectory() as home,
-    postgres_server(settings="") as postgres,
-    subprocess.Popen(model, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server,
-):
-    Path(home, "tools").mkdir()
-    Path(home, "tools", "lookup.py").write_text(TOOL)
-    os.environ.clear()
-    os.environ.update(HOME=home, OARLOCK_HOME=home, ANTHROPIC_API_KEY="unused")
-    os.environ["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{server.stdout.readline().strip()}"
+with scratch() as home, postgres_server(settings="") as postgres, model_server() as env:
+    (home / "tools").mkdir()
+    (home / "tools" / "lookup.py").write_text(TOOL)
+    only(env | {"OARLOCK_HOME": home})
     asyncio.run(main(postgres))
