@@ -21,13 +21,13 @@ from oarlock.runners.contract import Agent, Unsealed
 from oarlock.runners.limits import limit_in
 from oarlock.runners.native.loop import native
 from oarlock.runners.output import OutputType
+from oarlock.runtime.capabilities import capabilities_of, check_honoured, options_in
 from oarlock.runtime.merging import merged
 from oarlock.runtime.modelling import Models
 from oarlock.runtime.options import NAMING_SECRETS, GivenAgent
 from oarlock.runtime.registry import SPARE_TOOLS
 from oarlock.runtime.resources import Resources
 from oarlock.runtime.rulebook import Inherited, Rulebook, check_matchers, check_reachable
-from oarlock.runtime.runners import capabilities_of, check_honoured, options_in
 from oarlock.runtime.services import Services
 from oarlock.runtime.toolbox import Toolbox
 from oarlock.runtime.vault import Blanks

@@ -26,10 +26,10 @@ from oarlock.runtime.prompt import Attachments, Prompt
 from oarlock.runtime.run import Run
 from oarlock.runtime.runs import Runs
 from oarlock.runtime.schedules import Schedules
+from oarlock.runtime.secrets import Secrets
 from oarlock.runtime.services import Services, Tracing
 from oarlock.runtime.session import Session
 from oarlock.runtime.sessions import Sessions, checked_days
-from oarlock.runtime.vault import Secrets
 from oarlock.runtime.worker import Worker
 from oarlock.store import changes, lookups
 from oarlock.tools.threads import in_thread

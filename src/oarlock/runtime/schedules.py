@@ -1,10 +1,8 @@
 """`Runtime.schedules`: saved agents that run at set times."""
 
 import builtins
-import hashlib
 import time
 from collections.abc import Callable
-from datetime import datetime
 from typing import Literal
 
 from msgspec.structs import replace
@@ -12,46 +10,19 @@ from msgspec.structs import replace
 from oarlock.protocol.errors import (
     ConfigError,
     ConflictError,
-    MissingCodeError,
     NotFoundError,
-    SessionBusyError,
     SpecError,
 )
 from oarlock.protocol.ids import new_id
 from oarlock.protocol.names import name_problem, suggestion
 from oarlock.protocol.records import Schedule
-from oarlock.protocol.spec import Setup
 from oarlock.runtime import references
-from oarlock.runtime.detaching import checked, leave
-from oarlock.runtime.host import Host
-from oarlock.runtime.opening import Start
+from oarlock.runtime.firing import ALIASES, start_run, time_after
 from oarlock.runtime.options import StrPath, checked_options
 from oarlock.runtime.prompt import Prompt
-from oarlock.runtime.replica import Replica
 from oarlock.runtime.run import Run
 from oarlock.runtime.services import Services
-from oarlock.store import lookups, schedules
-
-#: A time that has passed by more than this was missed.
-LATE_SECONDS = 300
-_ALIASES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-}
-
-
-def _time_after(schedule: Schedule, moment: float, *, reverse: bool = False) -> float | None:
-    from zoneinfo import ZoneInfo
-
-    from cronsim import CronSim
-
-    start = datetime.fromtimestamp(moment, ZoneInfo(schedule.timezone))
-    times = (found.timestamp() for found in CronSim(_ALIASES.get(schedule.cron, schedule.cron), start, reverse))
-    # In the hour that a change of the clocks repeats, a local time may lie on the wrong side.
-    return next((found for found in times if (found < moment if reverse else found > moment)), None)
+from oarlock.store import schedules
 
 
 class Schedules:
@@ -115,11 +86,11 @@ class Schedules:
 
     async def resume(self, name: str) -> Schedule:
         """The times that passed during the pause are not made up for."""
-        return await self._change(name, lambda old: replace(old, next_at=old.next_at or _time_after(old, time.time())))
+        return await self._change(name, lambda old: replace(old, next_at=old.next_at or time_after(old, time.time())))
 
     async def fire(self, name: str) -> Run:
         """Start a run now, whatever the times and `overlap` say."""
-        run = await _start(self._services, await self.get(name), new_id("ses"))
+        run = await start_run(self._services, await self.get(name), new_id("ses"))
         await self._change(name, lambda old: replace(old, last_run_id=run.id, note=""))
         return run
 
@@ -151,9 +122,9 @@ async def _checked(services: Services, new: Schedule) -> Schedule:
         advice = advice if advice.startswith("Did") else "Write it like Europe/Berlin, or UTC."
         raise SpecError(f"There is no time zone {new.timezone!r:.100}. {advice}", "timezone")
     try:
-        next_at = _time_after(new, new.created_at) if len(new.cron) <= 1000 else None
+        next_at = time_after(new, new.created_at) if len(new.cron) <= 1000 else None
     except (CronSimError, ValueError) as error:
-        advice = f"Write minute, hour, day, month and weekday, as in '0 3 * * 1-5'; or one of {', '.join(_ALIASES)}."
+        advice = f"Write minute, hour, day, month and weekday, as in '0 3 * * 1-5'; or one of {', '.join(ALIASES)}."
         raise SpecError(f"{error} in {new.cron!r:.100}. {advice}", "cron") from None
     if next_at is None:
         raise SpecError(f"{new.cron!r:.100} names no time that will come.", "cron")
@@ -166,55 +137,3 @@ async def _checked(services: Services, new: Schedule) -> Schedule:
     except (ConfigError, NotFoundError) as error:
         raise SpecError(str(error), field) from None
     return replace(new, next_at=next_at)
-
-
-async def _start(services: Services, schedule: Schedule, session_id: str) -> Run:
-    setup = Setup(spec=await references.required(services, schedule.agent), cwd=schedule.cwd)
-    if schedule.host != services.host_id and (await checked(services, setup, {})).setup.host:
-        raise MissingCodeError(f"The schedule {schedule.name} works on the files of the host {schedule.host!r}.")
-    start = Start(Prompt(schedule.input), setup, schedule=schedule.name)
-    if services.detach:
-        return await leave(services, Replica(services.store, session_id), {}, start)
-    host = Host(services, Replica(services.store, session_id), {}, start)
-    after = await host.begun()
-    return Run(services, session_id, host.run_id, after, {}, host)
-
-
-async def fire_due(services: Services, schedule: Schedule) -> None:
-    """The session's id follows from the time that is due, so of all who try, one can create it.
-
-    If this process cannot run the agent, it raises and leaves the time to another.
-    """
-    store, now = services.store, time.time()
-    session_id = (
-        "ses_" + hashlib.sha256(f"{schedule.name} {schedule.created_at} {schedule.next_at}".encode()).hexdigest()[:16]
-    )
-    note = None if await lookups.runs(store, session_id) else await _why_not(services, schedule, now)
-    try:
-        if note == "":
-            await _start(services, schedule, session_id)
-    except SessionBusyError:
-        pass
-    except (ConfigError, NotFoundError) as error:
-        if schedule.host == services.host_id:
-            said = f"It could not start: {error}"
-            await schedules.change(store, schedule.name, lambda old: old and replace(old, note=said))
-        raise
-    runs, next_at = await lookups.runs(store, session_id), _time_after(schedule, now)
-
-    def advanced(old: Schedule | None) -> Schedule | None:
-        if old is None or old.next_at != schedule.next_at:
-            return old
-        return replace(
-            old, next_at=next_at, note="" if runs else note or "", last_run_id=runs[0].id if runs else old.last_run_id
-        )
-
-    await schedules.change(store, schedule.name, advanced)
-
-
-async def _why_not(services: Services, schedule: Schedule, now: float) -> str:
-    if schedule.missed == "skip" and now - (_time_after(schedule, int(now) + 1, reverse=True) or now) > LATE_SECONDS:
-        return "A time was missed, as no runtime was there to fire it."
-    if schedule.overlap == "skip" and (run := await lookups.unfinished_run(services.store, schedule.name)):
-        return f"A time was passed over, as {run.id} was still {run.status}."
-    return ""

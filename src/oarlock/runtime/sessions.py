@@ -9,9 +9,9 @@ from oarlock.protocol.events import Renamed, Rewound
 from oarlock.protocol.records import SessionInfo
 from oarlock.runtime import branching, transfer
 from oarlock.runtime.branching import Files, Point
-from oarlock.runtime.files import read_work_file
 from oarlock.runtime.options import StrPath, real_path
 from oarlock.runtime.services import Services
+from oarlock.runtime.work_files import read_work_file
 from oarlock.store import files, lookups, whole
 from oarlock.tools.threads import in_thread
 

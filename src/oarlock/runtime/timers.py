@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from oarlock.protocol.errors import NotFoundError, OarlockError, RequestClosedError
 from oarlock.protocol.events import RequestClosed
 from oarlock.protocol.requests import Answer
-from oarlock.runtime.schedules import fire_due
+from oarlock.runtime.firing import fire_due
 from oarlock.runtime.services import Services
 from oarlock.runtime.sessions import Sessions
 from oarlock.runtime.worker import Worker, means

@@ -57,7 +57,7 @@ class Toolbox:
         if spec.agents and can.models:
             self.tools.setdefault("Agent", builtin.Agent())
         if spec.memory and "tools" in can.options:
-            from oarlock.runtime.memory import memory_tools
+            from oarlock.runtime.memory_tools import memory_tools
 
             chosen = set(spec.tools or ()).intersection(MEMORY_TOOLS) or MEMORY_TOOLS
             self.tools |= {item.name: item for item in memory_tools(services, spec.memory) if item.name in chosen}

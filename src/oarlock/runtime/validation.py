@@ -24,13 +24,13 @@ from oarlock.protocol.names import (
 from oarlock.protocol.spec import AgentSpec, Setup
 from oarlock.runners.contract import Capabilities
 from oarlock.runners.output import OutputType
+from oarlock.runtime.capabilities import unhonoured
 from oarlock.runtime.merging import CREDENTIALS
 from oarlock.runtime.modelling import FAMILIES
 from oarlock.runtime.nesting import graph_model_problem
 from oarlock.runtime.references import every, snapshot, why_missing
 from oarlock.runtime.registry import MEMORY_TOOLS, SPARE_TOOLS
 from oarlock.runtime.rulebook import could_name
-from oarlock.runtime.runners import unhonoured
 from oarlock.runtime.services import Services
 from oarlock.runtime.toolbox import Toolbox, server_in, tools_named_by
 from oarlock.tools.mcp.config import checked_server, holds_a_secret, literal_secrets

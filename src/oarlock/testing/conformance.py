@@ -11,7 +11,7 @@ from oarlock.protocol.codec import encode_event
 from oarlock.protocol.errors import ConfigError, OarlockError
 from oarlock.protocol.events import Event, Result
 from oarlock.protocol.fold import fold
-from oarlock.runtime.runners import capabilities_of
+from oarlock.runtime.capabilities import capabilities_of
 from oarlock.runtime.runtime import Runtime
 from oarlock.runtime.session import Session
 from oarlock.testing.script import Call, Fail, Stall, Turn
