@@ -12,7 +12,7 @@ async def main() -> None:
         elif event.type == "tool_started":
             print(f"\n[{event.name}] {event.summary}")
         elif event.type == "result":
-            print(f"\n{event.status}, session {event.session_id}")
+            print(f"\n{event.error.message if event.error else event.status}, session {event.session_id}")
 
 
 asyncio.run(main())
