@@ -133,7 +133,7 @@ def require(services: Services, setup: Setup, given: Mapping[str, Any], *, mid_r
     """A new prompt may bring other guards. A run that has begun keeps each of its own."""
     missing, brought = [], needs_of(given)
     for option, names in setup.needs.items():
-        if option == "tools":
+        if option == "tools" and option not in given:
             names = tuple(n for n in names if not (own := services.tools.get(n)) or services.tools.is_builtin(own))
         lacking = option not in given and bool(names or option != "tools")
         if mid_run and option in ("hooks", "can_use_tool"):
