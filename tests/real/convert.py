@@ -8,6 +8,8 @@ import numpy as np
 from safetensors import safe_open
 
 Q8 = gguf.GGMLQuantizationType.Q8_0
+#: Blocks, few enough to stay in the processor's cache.
+AT_ONCE = 4000
 # The GGUF writer's method for each number in config.json.
 SHAPE = {
     "num_hidden_layers": "add_block_count",
@@ -49,6 +51,20 @@ def add_vocabulary(writer, tokenizer):
     writer.add_token_merges(tokenizer["model"]["merges"])
 
 
+def quantized(weights):
+    """Q8_0: each 32 weights are a float16 scale and 32 bytes. `gguf.quantize` takes several times as long."""
+    blocks = weights.reshape(-1, 32)
+    packed = np.empty(len(blocks), [("scale", "<f2"), ("steps", "i1", 32)])
+    for start in range(0, len(blocks), AT_ONCE):
+        # Turned, as numpy is slow along a short axis.
+        part, out = blocks[start : start + AT_ONCE].T.copy(), packed[start : start + AT_ONCE]
+        out["scale"] = scale = np.abs(part).max(axis=0) / 127
+        part *= np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+        part += np.copysign(np.float32(0.5), part)
+        out["steps"] = part.astype(np.int8).T
+    return packed.view(np.uint8).reshape(len(weights), -1)
+
+
 def add_weights(writer, path, config):
     gguf_names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
@@ -64,4 +80,4 @@ def add_weights(writer, path, config):
             if weights.ndim == 1:
                 writer.add_tensor(gguf_name, weights)
             else:
-                writer.add_tensor(gguf_name, gguf.quantize(weights, Q8), raw_dtype=Q8)
+                writer.add_tensor(gguf_name, quantized(weights), raw_dtype=Q8)

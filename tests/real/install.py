@@ -1,13 +1,11 @@
-"""Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`.
-
-Given the names of folders there, it installs only those.
-"""
+"""Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`."""
 
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.postgres import programs
@@ -74,31 +72,39 @@ def install_model(target):
         convert(Path(checkpoint), target)
 
 
-# A component is installed again when its marker file is deleted.
-COMPONENTS = {
-    LLAMA: conda(f"llama.cpp={LLAMA_BUILD}=cpu*"),
-    MODEL: install_model,
-    ROOT / "ripgrep": conda("ripgrep=15.2.0"),
-    NEWEST_PYTHON: conda("python=3.13"),
-    BUBBLEWRAP: conda("bubblewrap=0.11.1"),
-    AGENTS: npm("@openai/codex@0.177.3", "opencode-ai@1.19.5"),
-    MCP_SERVERS: npm(*(f"@modelcontextprotocol/server-{name}@2026.8.31" for name in ("filesystem", "everything"))),
-}
+# By source, as the sources are used side by side. A component is installed again when its marker file is deleted.
+COMPONENTS = (
+    {
+        NEWEST_PYTHON: conda("python=3.13"),
+        LLAMA: conda(f"llama.cpp={LLAMA_BUILD}=cpu*"),
+        ROOT / "ripgrep": conda("ripgrep=15.2.0"),
+        BUBBLEWRAP: conda("bubblewrap=0.11.1"),
+    },
+    {MODEL: install_model},
+    {
+        AGENTS: npm("@openai/codex@0.177.3", "opencode-ai@1.19.5"),
+        MCP_SERVERS: npm(*(f"@modelcontextprotocol/server-{name}@2026.8.31" for name in ("filesystem", "everything"))),
+    },
+)
 
 
-def main(names):
-    ROOT.mkdir(parents=True, exist_ok=True)
-    if not names:
-        install_from_debian()
-    for target in [ROOT / name for name in names] or COMPONENTS:
+def install_missing(components):
+    for target, install in components.items():
         done = target.with_name(f"{target.name}.installed")
         if not (done.exists() and target.exists()):
             print(f"Installing {target.name}", flush=True)
             done.unlink(missing_ok=True)
             shutil.rmtree(target, ignore_errors=True)
-            COMPONENTS[target](target)
+            install(target)
             done.touch()
 
 
+def main():
+    ROOT.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor() as threads:
+        for job in [threads.submit(install_from_debian), *(threads.submit(install_missing, c) for c in COMPONENTS)]:
+            job.result()
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -16,9 +16,9 @@ from tests.test_examples import EXAMPLES, last
 
 
 def from_a_wheel(folder):
-    """It is built from the source archive, so that is tested too. This environment has pip."""
+    """Built from the source archive, so that is tested too. This environment has pip, and the quick tests' Python."""
     installing("uv", "build", "--python", sys.executable, "--out-dir", folder / "dist", CHECKOUT)
-    installing("uv", "venv", "--seed", "--python", sys.executable, folder / "env")
+    installing("uv", "venv", "--seed", "--python", CHECKOUT / ".venv/bin/python", folder / "env")
     installing("uv", "pip", "install", "--python", folder / "env", *(folder / "dist").glob("*.whl"))
     return folder / "env/bin"
 
