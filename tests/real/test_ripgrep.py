@@ -58,6 +58,7 @@ async def test_the_two_engines_agree(work, monkeypatch, seed):
     answers, matches = [], ripgrep._matches
     monkeypatch.setattr(ripgrep, "_matches", lambda *args: answers.append(matches(*args)) or answers[-1])
     monkeypatch.setattr(ripgrep, "_BATCH_BYTES", 500)
+    monkeypatch.setattr(ripgrep, "_FIRST_BATCH_FILES", 10)
     rng = random.Random(seed)
     folders = [folder for folder in grow(rng, work, 3) if ".git" not in folder.parts]
     fast, plain = Driver(work, {"PATH": str(RIPGREP.parent)}), Driver(work, {"PATH": ""})
@@ -77,6 +78,6 @@ async def test_gitignore_rules_that_ripgrep_reads_differently(work, rules):
     (work / ".gitignore").write_text(rules, "utf-8", "surrogateescape")
     for name in ("a.ts", "ü.ts"):
         (work / name).write_text("x")
-    expected = await Driver(work, {"PATH": ""}).text("Grep", pattern="x")
-    assert await Driver(work, {"PATH": str(RIPGREP.parent)}).text("Grep", pattern="x") == expected
+    expected = await Driver(work, {"PATH": ""}).text("Grep", pattern="x+")
+    assert await Driver(work, {"PATH": str(RIPGREP.parent)}).text("Grep", pattern="x+") == expected
     assert ".ts:1:x" in expected

@@ -185,10 +185,10 @@ async def test_a_runaway_pattern_costs_only_its_file(agent, tree, monkeypatch):
 async def test_ripgrep_s_configuration_or_failure_changes_nothing(agent, work, tree):
     tree({"a": "x", "../config": "--invert-match\n", "../bin/rg": "#!/bin/sh\necho broken >&2; exit 2"})
     agent.env["RIPGREP_CONFIG_PATH"] = str(work.parent / "config")
-    assert await agent.text("Grep", pattern="x") == "a:1:x"
+    assert await agent.text("Grep", pattern="x+") == "a:1:x"
     (work.parent / "bin/rg").chmod(0o755)
     agent.env["PATH"] = str(work.parent / "bin")
-    assert await agent.text("Grep", pattern="x") == "a:1:x"
+    assert await agent.text("Grep", pattern="x+") == "a:1:x"
 
 
 async def test_ripgrep_is_never_handed_a_hidden_ignored_or_huge_file(agent, work, tree):
@@ -207,6 +207,15 @@ async def test_ripgrep_is_never_handed_a_hidden_ignored_or_huge_file(agent, work
         "./all/",
         "./one/d",
     ]
+
+
+async def test_ripgrep_gets_only_what_follows_the_first_few_files_in_a_search_for_a_word(agent, work, tree):
+    tree({"a/1": "x", "c/1": "x", "../bin/rg": '#!/bin/sh\necho "$@" >>../asked; printf "./c/1\\0"'})
+    tree({f"b/{number}": "" for number in range(500)})
+    (work.parent / "bin/rg").chmod(0o755)
+    agent.env["PATH"] = str(work.parent / "bin")
+    assert await found(agent, "Grep", pattern="x") == ["a/1:1:x", "c/1:1:x"]
+    assert (work.parent / "asked").read_text().endswith("--regexp=x ./b/ ./c/\n")
 
 
 async def test_a_cancelled_search_stops(agent, tree):

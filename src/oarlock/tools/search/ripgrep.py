@@ -1,9 +1,11 @@
 """Asking ripgrep which files are worth looking at."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from oarlock.tools.files import MB
@@ -41,17 +43,32 @@ def sifter(search: Search, pattern: str | None, env: Mapping[str, str]) -> Itera
 
     def sift(listings: Iterable[Listing]) -> Iterator[Listing]:
         """ripgrep reads one batch while the next is being listed; but the first may be all that is needed."""
+        # Python finds a word in a few files before ripgrep has started. Any other pattern might run away with it.
+        if is_word := re.fullmatch(r"[\w ]+", pattern):
+            listings = yield from _first_few(search.folder, iter(listings))
         earlier: Iterable[Listing] = ()
         for number, batch in enumerate(_batches(search.folder, listings)):
             process = start([path for _, paths, _ in batch for path in paths])
             yield from earlier
             earlier = _remaining(search, batch, process)
-            if number == 0:
+            if number == 0 and not is_word:
                 yield from earlier
         yield from earlier
 
     with ExitStack() as stack:
         yield sift
+
+
+def _first_few(root: str, listings: Iterator[Listing]) -> Generator[Listing, None, Iterable[Listing]]:
+    """Passes on as many as would make a first batch, while they are small, and returns the rest."""
+    size, files = 0, 0
+    for listing in listings:
+        if (files := files + len(listing.names)) <= _FIRST_BATCH_FILES:
+            size += sum(_size(root + listing.folder + name) for name in listing.names)
+        if files > _FIRST_BATCH_FILES or size > _MAX_FILE_BYTES:
+            return chain([listing], listings)
+        yield listing
+    return ()
 
 
 def _batches(root: str, listings: Iterable[Listing]) -> Iterator[_Batch]:
@@ -61,7 +78,7 @@ def _batches(root: str, listings: Iterable[Listing]) -> Iterator[_Batch]:
     for listing in listings:
         folder, names, whole = listing
         for part in [listing] if whole else [Listing(folder, names[i : i + 50]) for i in range(0, len(names), 50)]:
-            large = [] if whole else [name for name in part.names if _is_large(root + folder + name)]
+            large = [] if whole else [name for name in part.names if _size(root + folder + name) > _MAX_FILE_BYTES]
             paths = [f"./{folder}"] if whole else [f"./{folder}{name}" for name in part.names if name not in large]
             batch.append((part, paths, large))
             size += len(os.fsencode("".join(paths))) + 9 * len(paths)
@@ -72,11 +89,11 @@ def _batches(root: str, listings: Iterable[Listing]) -> Iterator[_Batch]:
         yield batch
 
 
-def _is_large(path: str) -> bool:
+def _size(path: str) -> int:
     try:
-        return os.stat(path).st_size > _MAX_FILE_BYTES
+        return os.stat(path).st_size
     except OSError:
-        return True
+        return 0
 
 
 def _remaining(search: Search, batch: _Batch, process: "Popen[bytes] | None") -> Iterator[Listing]:
