@@ -10,7 +10,7 @@ from collections import defaultdict
 from itertools import islice, pairwise
 from statistics import median
 
-from rig import ROOT, SCRATCH, scratch, table
+from rig import ROOT, SCRATCH, only, scratch, table
 
 from oarlock import Runtime
 from oarlock.testing import Call, ScriptedModel, Turn
@@ -124,8 +124,7 @@ if __name__ == "__main__":
     if not RIPGREP.exists():
         sys.exit("ripgrep is not installed. Run `python -m tests.real.install ripgrep`.")
     with scratch() as folder:
-        os.environ.clear()
-        os.environ.update(HOME=str(SCRATCH / "home"), OARLOCK_HOME=f"{folder}/oarlock")
+        only({"HOME": SCRATCH / "home", "OARLOCK_HOME": folder / "oarlock"})
         (tree := folder / "tree").mkdir()
         grow(tree)
         asyncio.run(main(tree, int(sys.argv[1]) if sys.argv[1:] else 5))

@@ -194,7 +194,7 @@ class Binding:
         services, folders, rules = self.services, (setup.cwd, *setup.add_dirs), tuple(self._book.rules)
         policy = Policy(setup.spec.permission_mode, folders, rules, str(services.home), services.private_paths)
         if project and with_texts:
-            from oarlock.project.files import load_texts
+            from oarlock.project.texts import load_texts
 
             load_texts(project, Path(setup.cwd), policy.hidden_from(Call("Read", {}, Access("read", os.sep))))
         self.notices += project.notices if project else ()
