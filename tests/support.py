@@ -35,7 +35,8 @@ def results_sent(request):
 
 def finished(command, env=None, **kwargs):
     kwargs.setdefault("stdin", None if "input" in kwargs else subprocess.DEVNULL)
-    return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=50, **kwargs)
+    kwargs.setdefault("timeout", 50)
+    return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, **kwargs)
 
 
 def cli(*args, **kwargs):

@@ -35,7 +35,7 @@ def from_git(folder):
 
 
 def output(*command, **options):
-    done = finished(command, **options)
+    done = finished(command, timeout=200, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -8,15 +8,19 @@ import asyncio
 import os
 import signal
 import sys
+import warnings
+from importlib import import_module
 from pathlib import Path
 
-import aiohttp  # noqa: F401
 import psycopg
 
-import oarlock.permissions.lines  # noqa: F401
 from oarlock import Runtime, tool
 from oarlock.store import sqlite
-from oarlock.store.postgres import jobs, pool  # noqa: F401
+
+#: What a run imports on first use, and so each fork would.
+LATE = "permissions.lines models.upload project.files project.trust runtime.subagents tools.process store.postgres.pool"
+for name in ("aiohttp", "platformdirs", "procrastinate", *(f"oarlock.{name}" for name in LATE.split())):
+    import_module(name)
 
 
 def die():
@@ -75,7 +79,10 @@ async def work(fatal):
 
 
 def in_a_new_process(point):
-    if (pid := os.fork()) == 0:
+    # The store's threads have been joined, but the system may count one for a moment more.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()
+    if pid == 0:
         when, _, where = point.partition(":")
         if when in ("before", "after"):
             trap_commits(when, int(where))

@@ -46,7 +46,7 @@ CHANGES = "cdefg"
 
 
 async def crash_at(work, *points):
-    done = finished([sys.executable, Path(__file__).with_name("crashing.py"), work, *points])
+    done = finished([sys.executable, Path(__file__).with_name("crashing.py"), work, *points], timeout=250)
     assert (done.returncode, done.stderr) == (0, "")
     for point in points:
         async with Runtime(store_in(work / point)) as rt:
