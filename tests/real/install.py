@@ -1,4 +1,7 @@
-"""Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`."""
+"""Installs the real components that tests/real needs into .cache/real. Run it as `python -m tests.real.install`.
+
+Given the names of folders there, it installs only those.
+"""
 
 import os
 import shutil
@@ -99,12 +102,16 @@ def install_missing(components):
             done.touch()
 
 
-def main():
+def main(names):
     ROOT.mkdir(parents=True, exist_ok=True)
+    if names:
+        known = {target: install for source in COMPONENTS for target, install in source.items()}
+        install_missing({ROOT / name: known[ROOT / name] for name in names})
+        return
     with ThreadPoolExecutor() as threads:
         for job in [threads.submit(install_from_debian), *(threads.submit(install_missing, c) for c in COMPONENTS)]:
             job.result()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
