@@ -64,6 +64,7 @@ bench: setup
 	$(BIN)/python benchmarks/environments.py $(UV)
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/store.py
+	$(BIN)/python -m tests.real.install ripgrep
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/inbox.py
 	$(BIN)/python benchmarks/streams.py

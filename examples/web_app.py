@@ -7,12 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from oarlock import OarlockError, Run, Runtime, ToolContext, encode_event, tool
+from oarlock import NotFoundError, OarlockError, Run, Runtime, ToolContext, encode_event, tool
 
 rt = Runtime(store="sqlite:///shop.db", timers=True)
 
@@ -29,13 +28,15 @@ def user_of(request: Request) -> str:
 
 
 def streamed(run: Run) -> Response:
-    return StreamingResponse(encode_event(event) + b"\n" async for event in run.events())
+    """The other events are not for a customer: they hold the system prompt and the server's paths."""
+    shown = (event async for event in run.events() if event.type in ("text_delta", "step_retried", "result"))
+    return StreamingResponse(encode_event(event) + b"\n" async for event in shown)
 
 
 async def chat(request: Request) -> Response:
     if id := request.query_params.get("session"):
         if (await rt.sessions.get(id)).metadata.get("user") != user_of(request):
-            raise HTTPException(404)
+            raise NotFoundError
         session = await rt.open(resume=id)
     else:
         session = await rt.open(system_prompt="Help a customer.", tools=["refund"], metadata={"user": user_of(request)})
@@ -52,7 +53,8 @@ async def approve(request: Request) -> Response:
 
 
 async def refused(request: Request, error: Exception) -> Response:
-    return JSONResponse({"error": str(error)}, 400)
+    code = error.code if isinstance(error, OarlockError) else "error"
+    return JSONResponse({"error": code}, 404 if code == "not_found" else 400)
 
 
 @asynccontextmanager

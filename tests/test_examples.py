@@ -70,6 +70,7 @@ def test_the_web_app_refunds_after_an_approval_that_comes_after_a_restart(serve)
         return TestClient(runpy.run_path(str(EXAMPLES / "web_app.py"))["app"], headers={"x-user": "u1"})
 
     def result(response):
+        assert "Help a customer" not in response.text
         return json.loads(response.text.splitlines()[-1])
 
     with started() as web:
@@ -78,7 +79,8 @@ def test_the_web_app_refunds_after_an_approval_that_comes_after_a_restart(serve)
         (asked,) = web.get("/approvals").json()
         assert (waiting["status"], asked["user"]) == ("waiting", "u1")
         assert result(web.post(f"/approvals/{asked['id']}"))["text"] == "Order 7 of u1 is refunded."
-        assert "already answered" in web.post(f"/approvals/{asked['id']}").json()["error"]
+        assert web.post(f"/approvals/{asked['id']}").json() == {"error": "request_closed"}
         again = f"/chat?session={waiting['session_id']}"
-        assert web.post(again, content="What did I ask?", headers={"x-user": "u2"}).status_code == 404
+        for path in (again, "/chat?session=ses_unknown"):
+            assert web.post(path, content="Hi", headers={"x-user": "u2"}).json() == {"error": "not_found"}
         assert result(web.post(again, content="What did I ask?"))["text"] == "Refund order 7"

@@ -20,7 +20,7 @@ PARTS = ("agents", "files", "memory", "runners", "runs", "schedules", "secrets",
 #: Oarlock makes these, so their constructors are private.
 MADE = {
     *("EventStream", "RemoteRuntime", "Run", "Session", "Tool", "ToolContext", "Transcript"),
-    *("HookInput", "ModelRequest", "ServerRequest", "Difference"),
+    *("HookInput", "ModelRequest", "ServerRequest", "Difference", "Setup", "ToolDisplay"),
 }
 #: Where the rest of a class is for Oarlock's own layers; and attributes that only `__init__` declares.
 ONLY = {
@@ -36,6 +36,8 @@ ONLY = {
     "ModelServer": "url env requests refused",
     "ScriptedModel": "name requests",
     "SpecError": "problem field",
+    "ModelError": "retryable retry_after",
+    "Setup": "spec cwd add_dirs host metadata",
     "Call": "name arguments id raw",
     "WebFetch": "",
     "RemoteRuntime": "",
@@ -97,6 +99,9 @@ def _described(module: str, name: str, value: Any) -> Name:
     if issubclass(value, Exception):
         form = f"{name}({value.__base__.__name__}), code {value.code!r}"
         facts += [f"code {value.code}", *(f"is a {base.__name__}" for base in value.__mro__[1:-3])]
+        if name == "ModelError":  # A model of the user's own raises it.
+            taken = list(inspect.signature(value).parameters.values())
+            form, facts = f"{form}; raise {name}({_listed(taken)})", [*facts, *_parameter_facts(taken)]
     elif not (name in MADE or "." in name or is_typeddict(value) or getattr(value, "_is_protocol", False)):
         made, only = inspect.signature(value), ONLY.get(name) if issubclass(value, msgspec.Struct) else None
         taken = [p for p in made.parameters.values() if only is None or p.name in only.split()]
@@ -104,7 +109,7 @@ def _described(module: str, name: str, value: Any) -> Name:
         if value.__module__ not in ("oarlock.protocol.records", "oarlock.runners.installed.discovery"):
             form, facts = f"{name}({_listed(taken)})", [*facts, *_parameter_facts(taken)]
     if tag := getattr(getattr(value, "__struct_config__", None), "tag", None):
-        facts.append(f"type {tag}")
+        form, facts = f"{form}, type {tag!r}", [*facts, f"type {tag}"]
     return Name(module, name, form, _doc(value), facts, tuple(_members(module, name, value)))
 
 

@@ -29,8 +29,8 @@ def _python() -> Iterator[str]:
     yield (
         "What is on this page keeps working in every later release, and so does the "
         "[Claude Agent SDK drop-in](../claude-agent-sdk.md). Any other module, name, attribute or constructor is "
-        "private. A release may add arguments, fields, event types and choices. [The library](../library.md) is the "
-        "place to start."
+        "private. A release may add arguments, fields, event types and choices. An event or a block has its type as "
+        "`type`. [The library](../library.md) is the place to start."
     )
     for module, found in groupby(names(), attrgetter("module")):
         yield f"## {module}"

@@ -81,3 +81,10 @@ async def test_gitignore_rules_that_ripgrep_reads_differently(work, rules):
     expected = await Driver(work, {"PATH": ""}).text("Grep", pattern="x+")
     assert await Driver(work, {"PATH": str(RIPGREP.parent)}).text("Grep", pattern="x+") == expected
     assert ".ts:1:x" in expected
+
+
+@pytest.mark.parametrize(("pattern", "text"), [("istanbul", "\u0130stanbul"), ("[h-j]z", "\u0130z"), ("\u0130z", "iz")])
+async def test_letters_whose_case_ripgrep_folds_differently(work, pattern, text):
+    (work / "a.txt").write_text(text)
+    for path in ("", str(RIPGREP.parent)):
+        assert await Driver(work, {"PATH": path}).text("Grep", pattern=pattern, **{"-i": True}) == f"a.txt:1:{text}"

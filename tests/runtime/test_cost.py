@@ -45,8 +45,8 @@ async def test_it_adds_up_exactly_and_says_what_is_unpriced(rt, serve):
             await rt.cost(**wrong)
 
 
-async def test_reading_a_log_in_again_counts_it_once_and_an_untrusted_one_not_at_all(rt, serve):
-    serve([dime(), dime()])
+async def test_reading_a_log_in_again_counts_it_once_and_nothing_takes_back_what_was_spent(rt, serve):
+    serve([dime(), dime(), dime()])
     ids = [(await rt.run(name, "Go", model="anthropic:dime")).session_id for name in ("coder", "summarizer")]
     before, data = await rt.cost(), await rt.sessions.export(ids[0])
     assert [row.cost_usd for row in before.items] == [0.1, 0.1]
@@ -57,7 +57,11 @@ async def test_reading_a_log_in_again_counts_it_once_and_an_untrusted_one_not_at
     assert await rt.cost() == before
     await rt.sessions.delete(ids[0])
     await rt.sessions.import_(data)
-    assert (await rt.cost()).items == before.items[1:]
+    assert await rt.cost() == before
+    await rt.sessions.delete(ids[1])
+    await (await rt.open(id=ids[1], agent="summarizer", model="anthropic:dime")).prompt("Go")
+    await rt.sessions.reindex()
+    assert [row.cost_usd for row in (await rt.cost()).items] == [0.1, 0.2]
 
 
 @pytest.mark.parametrize("cap", ["max_daily_usd", "max_monthly_usd"])

@@ -86,6 +86,17 @@ async def test_a_worker_from_cron_does_what_is_due_and_exits(rt, clock, work):
     assert done.returncode == 1 and "keyless cannot start here" in done.stderr
 
 
+async def test_catching_up_ends_the_last_run_before_it_looks_for_an_overlap(rt, clock):
+    await rt.agents.save(
+        graph({"id": "q", "question": "Go?", "timeout": 3600, "default": "no"}, sh("a", "true"), edges="q>a", name="g")
+    )
+    await rt.schedules.create("nightly", agent="g", cron="@daily", input="x")
+    for day in ("2030-04-02", "2030-04-03"):
+        clock(f"{day} 12:00")
+        assert await rt.catch_up()
+    assert [run.status for run in await rt.runs.list()] == ["waiting", "success"]
+
+
 async def test_missed_times_and_overlap(rt, clock):
     for name, agent, rule in (("once", "job", {}), ("skip", "job", {"missed": "skip"}), ("paused", "job", {})):
         await rt.schedules.create(name, agent=agent, cron="@hourly", input="x", **rule)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from oarlock import ConfigError, NotFoundError, Runtime, SessionBusyError, create_agent, encode_event
+from oarlock import ConfigError, NotFoundError, Runtime, SessionBusyError, StoreError, create_agent, encode_event
 from oarlock.testing import Call, ScriptedModel, Turn
 from tests.postgres import sql
 from tests.runtime.test_long_work import Gate
@@ -296,3 +296,17 @@ async def test_a_fork_has_the_options_of_its_point_and_renaming_does_not_make_a_
     await fork.prompt("Write")
     await rt.sessions.rename(agent.id, "Old")
     assert not (work / "a").exists() and await rt.latest_session() == fork.id
+
+
+@pytest.mark.parametrize("prompts", [0, 2])
+async def test_a_handle_on_a_deleted_session_gets_nothing_of_the_next_one_with_its_id(rt, prompts):
+    model = ScriptedModel(lambda request: "Noted.")
+    old = await rt.open(model=model)
+    await old.prompt("Alice's")
+    await rt.sessions.delete(old.id)
+    new = await rt.open(id=old.id, model=model)
+    for _ in range(prompts):
+        await new.prompt("Bob's")
+    with pytest.raises(StoreError, match="was replaced"):
+        await old.prompt("Again")
+    assert len(model.requests) == 1 + prompts and len(await new.messages()) == 2 * prompts

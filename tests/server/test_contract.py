@@ -61,6 +61,7 @@ def test_the_client_has_the_runtimes_operations_with_the_same_arguments():
         "stop",
         "close",
         "copy_to",
+        "catch_up",
     }
     for name in ("agents", "runs", "sessions", "memory", "secrets", "files", "schedules"):
         assert methods(getattr(remote, name)) == methods(getattr(local, name))
@@ -105,6 +106,9 @@ async def test_metadata_follows_a_session_to_its_requests_and_the_inbox_can_be_n
     await other.result()
     assert [request.metadata for request in await rt.pending()] == [{"user": "Zoë"}, {}]
     (request,) = await rt.pending(ours.id)
+    assert await rt.pending(request.session_id) == [request]
+    await rt.open(id=ours.id + "b" * 16)
+    assert (await rt.sessions.get(ours.id)).id == ours.id
     assert (await rt.sessions.get(request.session_id)).metadata == request.metadata == {"user": "Zoë"}
     assert (await other.cancel()).status == "cancelled" and await other.cancel() is None
     assert await rt.pending() == [request] and await rt.pending(other.session_id) == []
@@ -113,6 +117,10 @@ async def test_metadata_follows_a_session_to_its_requests_and_the_inbox_can_be_n
     for wrong in ({"id": "mine"}, {"metadata": {"user": 7}}, {"metadata": {"user": "x" * 10_000}}):
         with pytest.raises(ConfigError, match=next(iter(wrong))):
             await rt.open(**wrong)
+    await rt.secrets.set("PIN", "sesame-123")
+    for metadata in ({"auth": "Bearer sesame-123"}, {"sesame-123": ""}):
+        with pytest.raises(ConfigError, match="metadata holds"):
+            await rt.run("summarizer", "Go", metadata=metadata)
 
 
 @dataclass

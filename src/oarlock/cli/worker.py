@@ -21,7 +21,6 @@ from oarlock.cli.command import (
     stop_signal,
 )
 from oarlock.cli.terminal import say
-from oarlock.runtime.timers import catch_up
 
 app = typer.Typer(help="Work on a whole store.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -47,7 +46,7 @@ def worker(
     async def one_round(rt: Runtime) -> int:
         show_log("oarlock", level=logging.INFO)
         stopped = asyncio.create_task(stop_signal().wait())
-        working = asyncio.create_task(catch_up(rt._services, retention_days))
+        working = asyncio.create_task(rt.catch_up())
         await asyncio.wait([stopped, working], return_when=asyncio.FIRST_COMPLETED)
         if working.done():
             return 0 if working.result() else FAILED

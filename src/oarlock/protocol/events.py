@@ -30,6 +30,7 @@ __all__ = [
     "Rewound",
     "RunResumed",
     "RunStarted",
+    "Setup",
     "Spent",
     "Status",
     "Steered",

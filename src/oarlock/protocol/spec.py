@@ -108,11 +108,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Setup(Struct, frozen=True, kw_only=True, gc=False):
-    """A spec, where it runs, and the names of what a process must bring to go on with it.
-
-    `needs` maps an option that holds code or secrets to the names in it: `{"tools": ["clock"], "api_key": []}`.
-    `host` is set when the session works on one machine's files.
-    """
+    """A session's options as they are logged. `host` is set when it works on one machine's files."""
 
     spec: AgentSpec
     cwd: str
@@ -123,6 +119,7 @@ class Setup(Struct, frozen=True, kw_only=True, gc=False):
     host: str | None = None
     #: The caller's own, such as whose session it is.
     metadata: dict[str, str] = {}
+    #: What a process must bring, by the option that holds that code or secret: `{"tools": ["clock"], "api_key": []}`.
     needs: dict[str, tuple[str, ...]] = {}
     #: The saved agents that it uses at any depth, as they were when it first named them.
     saved: dict[str, AgentSpec] = {}

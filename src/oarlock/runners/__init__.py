@@ -7,7 +7,7 @@ from oarlock.runners.contract import Capabilities, Emit, RunContext, Runner, Tur
 from oarlock.runners.guarded import ask_question, call_tool, gate_tool, request_tool_permission
 from oarlock.runners.native.loop import native as native_loop
 from oarlock.runners.streamed import runner_from_stream
-from oarlock.tools.metadata import ToolMeta, resolve_tool_meta
+from oarlock.tools.metadata import ToolDisplay, ToolMeta, resolve_tool_meta
 
 __all__ = [
     "Access",
@@ -16,6 +16,7 @@ __all__ = [
     "Emit",
     "RunContext",
     "Runner",
+    "ToolDisplay",
     "ToolMeta",
     "TurnResult",
     "ask_question",

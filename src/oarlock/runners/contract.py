@@ -35,7 +35,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     runs_tools: bool = False
     #: The names of tools of its own, so that rules and matchers may name them.
     tools: Sequence[str] = ()
-    #: It calls `ctx.agent.model`. Otherwise `model` is only a name, which Oarlock does not look at.
+    #: It calls `ctx.model`. Otherwise `model` is only a name, which Oarlock does not look at.
     models: bool = False
     compacts: bool = False
     #: It keeps nothing but the log: it may park by returning `waiting`, and is called again after a crash.

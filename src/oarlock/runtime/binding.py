@@ -136,6 +136,8 @@ class Binding:
         self.secrets = secrets
         if any(len(secret) >= UNMISTAKABLE and secret in setup.cwd for secret in services.vault.forms):
             raise ConfigError("The working directory's path holds a stored secret, so it cannot be logged.")
+        if any(secret in text for pair in (given.get("metadata") or {}).items() for text in pair for secret in secrets):
+            raise ConfigError("metadata holds a key or a stored secret, and would be logged as it is. Leave that out.")
         if services.vault.problem and not above:
             self.notices.append(f"Stored secrets are not being redacted. {services.vault.problem}")
         spare = {n: t for n in SPARE_TOOLS if not self._book.disallows(n) and (t := registry.get(n))}

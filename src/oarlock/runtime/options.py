@@ -51,7 +51,7 @@ class Options(TypedDict, total=False):
     permission_mode: PermissionMode | None
     permissions: Permissions | Mapping[str, Sequence[str]] | None
     can_use_tool: CanUseTool | None
-    hooks: Mapping[HookEvent, HookLike | Sequence[HookLike]] | None
+    hooks: Mapping[HookEvent, HookLike | Sequence[HookLike]] | Mapping[str, HookLike | Sequence[HookLike]] | None
     sandbox: bool | Sandbox | Mapping[str, Any] | None
     max_turns: int | None
     max_budget_usd: float | None

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
+from oarlock.protocol.errors import StoreError
 from oarlock.protocol.events import Event
 from oarlock.protocol.fold import Transcript
 from oarlock.store.log import PAGE, Entry, Store, decoded
@@ -36,6 +37,7 @@ class Replica:
         self.root_id = root_id
         self.seq = 0
         self.transcript = Transcript()
+        self._last = b""
 
     def apply(self, entries: list[Entry]) -> list[Entry]:
         """Returns the entries that were new."""
@@ -43,12 +45,16 @@ class Replica:
         for entry in new:
             event = decoded(self.root_id, entry)
             self.transcript.apply(event)
-            self.seq = entry[0]
+            self.seq, self._last = entry
         return new
 
     async def refresh(self) -> None:
         while True:
-            entries = await self.store.read(self.root_id, self.seq)
+            # From the last one that it has, as a deleted session's id can be given to another.
+            seq, last = self.seq, self._last
+            entries = await self.store.read(self.root_id, max(0, seq - 1))
+            if last and entries and entries[0][1] != last:
+                raise StoreError(f"Session {self.root_id} was replaced by another with its id. Open it again.")
             self.apply(entries)
             if len(entries) < PAGE:
                 return

@@ -107,6 +107,14 @@ class Runtime:
             await (webhook := Webhook(self._services, self._webhook)).enrol()
             self._background.append(asyncio.create_task(webhook.deliver()))
 
+    async def catch_up(self) -> bool:
+        """One round of the timers' work, for cron or a serverless function. False if something cannot run here.
+
+        It returns when the runs that it started or took up have ended, or wait for a person.
+        """
+        self._services.check_open()
+        return await timers.catch_up(self._services, self._retention_days)
+
     async def _keep_time(self) -> None:
         worker = Worker(self._services) if self._services.worker else None
         async with asyncio.TaskGroup() as tasks:
@@ -213,7 +221,7 @@ class Runtime:
         self, session_id: str | None = None, *, limit: int | None = None, after: str | None = None
     ) -> list[Request]:
         """The inbox: the open requests, or one session's, oldest first. `after` is the last id of the page before."""
-        root_id = None if session_id is None else await lookups.root(self._store, session_id)
+        root_id = None if session_id is None else (await lookups.find(self._store, session_id, "session")).root_id
         return await lookups.open_requests(self._store, root_id, limit, await self.request(after) if after else None)
 
     async def answer(self, request_id: str, answer: Said, **options: Unpack[Options]) -> Run:

@@ -47,12 +47,17 @@ async def catch_up(services: Services, retention_days: float | None) -> bool:
     unfired: dict[str, object] = {}
     await _expire(services)
     took_all = await Worker(services).take_all(TICK)
+    await _settled(services)  # Or a schedule would pass over its time because of a run that is about to end.
     await _fire(services, unfired)
-    while busy := [host for host in services.hosts if not (host.task.done() or host.holding)]:
-        await asyncio.gather(*(host.result() for host in busy), return_exceptions=True)
+    await _settled(services)
     if retention_days:
         await Sessions(services).prune(retention_days)
     return took_all and not unfired
+
+
+async def _settled(services: Services) -> None:
+    while busy := [host for host in services.hosts if not (host.task.done() or host.holding)]:
+        await asyncio.gather(*(host.result() for host in busy), return_exceptions=True)
 
 
 async def _expire(services: Services) -> None:

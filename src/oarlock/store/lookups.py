@@ -53,9 +53,10 @@ async def find(store: Store, id: str, *kinds: Kind) -> Found:
         lambda db: [
             Found(row[0], row[1], row[2], kind)
             for kind in kinds
-            for row in db.execute(f"{_SOURCES[kind]} WHERE t.id BETWEEN ? AND ? LIMIT 2", bounds)
+            for row in db.execute(f"{_SOURCES[kind]} WHERE t.id BETWEEN ? AND ? ORDER BY t.id LIMIT 2", bounds)
         ]
     )
+    found = [item for item in found if item.id == start] or found
     if len(found) > 1:
         raise NotFoundError(f"{id!r} could be {found[0].id} or {found[1].id}. Give more of the id.")
     if not found:

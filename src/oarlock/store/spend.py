@@ -3,6 +3,7 @@
 `spend_totals` answers the questions. `spend` has each log's share, to take it out when that log is read in again.
 """
 
+import hashlib
 import time
 import zlib
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ def _adding(table: str, key: str, rows: str) -> str:
 
 _CALL = "SELECT ?, ?, callers, ?, payer, 1, ?, ?, ?, ? FROM runs WHERE id = ?"
 _ADD_TO_LOG, _ADD_TO_TOTAL = _adding("spend", "root_id", _CALL), _adding("spend_totals", "lane", _CALL)
+_DROP = "DELETE FROM spend WHERE root_id = ?"
+_SHARE = f"SELECT ?, day, callers, model, agent, {', '.join(_COUNTS)} FROM spend WHERE root_id = ?"
 _NEGATED = f"SELECT ?, day, callers, model, agent, -{', -'.join(_COUNTS)} FROM spend WHERE root_id = ?"
 _SUMS = ", ".join(f"CAST(coalesce(sum({name}), 0) AS BIGINT)" for name in _COUNTS)
 
@@ -49,10 +52,26 @@ def add(db: Connection, root_id: str, event: AssistantMessage | Spent) -> None:
         db.execute(_ADD_TO_LOG, (root_id, *call))
 
 
-def forget(db: Connection, root_id: str) -> None:
-    """What one log has spent."""
-    db.execute(_adding("spend_totals", "lane", _NEGATED), (_lane(db, root_id), root_id))
-    db.execute("DELETE FROM spend WHERE root_id = ?", (root_id,))
+def forget(db: Connection, root_id: str, share: str | None = None) -> None:
+    """What a log has spent; or that earlier `share` of it."""
+    db.execute(_adding("spend_totals", "lane", _NEGATED), (_lane(db, root_id), share or root_id))
+    db.execute(_DROP, (share or root_id,))
+
+
+def retire(db: Connection, root_id: str, first_event: bytes) -> None:
+    """A log that is deleted gives up its id, so its share goes by its first event from now on."""
+    db.execute(_adding("spend", "root_id", _SHARE), (_retired(first_event), root_id))
+    db.execute(_DROP, (root_id,))
+
+
+def restore(db: Connection, root_id: str, first_event: bytes) -> None:
+    """A deleted log is back. If it has been counted anew, that takes the place of its old share."""
+    if db.execute("SELECT 1 FROM spend WHERE root_id = ? LIMIT 1", (root_id,)).fetchone():
+        forget(db, root_id, _retired(first_event))
+
+
+def _retired(first_event: bytes) -> str:
+    return hashlib.sha256(first_event).hexdigest()[:32]
 
 
 def total_again(db: Connection) -> None:

@@ -37,7 +37,6 @@ async def add(store: Store, whole: Whole, now: float) -> None:
     root_id = whole.root_id
 
     def work(db: Connection) -> None:
-        spend.forget(db, root_id)
         try:
             db.execute(
                 "INSERT INTO sessions (id, root_id, seq, created_at, updated_at) VALUES (?, ?, ?, ?, ?)",
@@ -48,6 +47,7 @@ async def add(store: Store, whole: Whole, now: float) -> None:
                 project(db, decode_event(data), data)
         except db.IntegrityError:
             raise ConfigError(f"Session {root_id}, or a part of it, is in the store already.") from None
+        spend.restore(db, root_id, whole.events[0])
         put_blobs(db, root_id, whole.blobs)
 
     await store.db.run(work, writes=True)
@@ -67,6 +67,8 @@ async def delete(store: Store, root_id: str, *, if_idle_since: float | None = No
             if store.alive(db, owner):
                 raise SessionBusyError(f"Session {root_id} is busy with a run. Cancel that first.")
         db.dequeue(root_id)
+        for (first,) in db.execute("SELECT data FROM events WHERE root_id = ? AND seq = 1", (root_id,)).fetchall():
+            spend.retire(db, root_id, first)
         drop_scratchpads(db, root_id)
         drop_blobs(db, root_id)
         for table in ("events", "runs", "requests", "idempotency", "sessions"):

@@ -18,6 +18,8 @@ class ToolMeta(NamedTuple):
 
 
 class ToolDisplay(NamedTuple):
+    """How to show one call."""
+
     title: str
     kind: ToolKind
     summary: str

@@ -67,6 +67,8 @@ def compile_pattern(source: str, ignore_case: bool) -> Pattern:
     skims = skims and portable and not re.search(r"[*+?}]\+", source)
     word = "" if skims else _needed_word(source)
     for_ripgrep = "".join(filter(None, theirs)) if portable else "(?i)" * ignore_case + word if word else None
+    if for_ripgrep and "(?i)" in for_ripgrep:  # Only Python takes Turkish's dotted and dotless letters for an i.
+        for_ripgrep = None if re.search("[\u0130\u0131]", source) else for_ripgrep + r"|[\x{130}\x{131}]"
     skim = compiled if skims else regex.compile(word, flags) if word else None
     return Pattern(compiled, for_ripgrep, skim, "\\r" in source)
 
