@@ -106,7 +106,7 @@ async def test_metadata_follows_a_session_to_its_requests_and_the_inbox_can_be_n
     await other.result()
     assert [request.metadata for request in await rt.pending()] == [{"user": "Zoë"}, {}]
     (request,) = await rt.pending(ours.id)
-    assert await rt.pending(request.session_id) == [request]
+    assert await rt.pending(request.session_id) == [request] and request.root_id == ours.id != request.session_id
     await rt.open(id=ours.id + "b" * 16)
     assert (await rt.sessions.get(ours.id)).id == ours.id
     assert (await rt.sessions.get(request.session_id)).metadata == request.metadata == {"user": "Zoë"}

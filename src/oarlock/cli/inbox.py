@@ -26,9 +26,7 @@ def pending(
             say_json(encode({"items": requests}))
             return
         for request in requests:
-            # A node or a subagent has a session of its own, which holds only its part of the story.
-            session_id = (await rt.sessions.get(request.session_id)).root_id if request.agent else request.session_id
-            about = request.agent or "main agent", f"{age(request.opened_at)} ago", session_id
+            about = request.agent or "main agent", f"{age(request.opened_at)} ago", request.root_id
             say("  ".join((short_id(request), *about)), err=False)
             show_request(request, err=False)
         if requests:

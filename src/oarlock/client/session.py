@@ -216,8 +216,8 @@ class RemoteSession:
 
     async def answer(self, request_id: str, answer: Said) -> RemoteRun:
         request = await self._wire.http.get(f"/requests/{part(request_id)}", Request)
-        if (root := (await self._wire.http.get(f"/sessions/{request.session_id}", SessionInfo)).root_id) != self.id:
-            raise NotFoundError(f"Request {request.id} belongs to session {root}, not to {self.id}.")
+        if request.root_id != self.id:
+            raise NotFoundError(f"Request {request.id} belongs to session {request.root_id}, not to {self.id}.")
         return await answered(self._wire, request.id, answer, self._for_this_run())
 
     async def resume(self) -> RemoteRun:

@@ -42,6 +42,8 @@ class Request(Struct, frozen=True, kw_only=True):
 
     id: str
     session_id: str
+    #: The session at the top of its tree: another one, if a subagent or a node asks.
+    root_id: str = ""
     run_id: str
     opened_at: float
     kind: RequestKind = "permission"

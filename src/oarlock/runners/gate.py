@@ -148,6 +148,7 @@ def new_request(ctx: RunContext, **fields: Any) -> Request:
     made: dict[str, Any] = {
         "id": new_id("req"),
         "session_id": ctx.session_id,
+        "root_id": ctx.root.session_id,
         "run_id": ctx.run_id,
         "agent": "/".join(filter(None, (ctx.root.run.started.agent, ctx.agent.name))),
         "held": not ctx.agent.capabilities.durable,
