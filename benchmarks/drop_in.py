@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -44,8 +44,11 @@ async def program(package, work):
                 await client.query("steps=1")
                 await timed(client.receive_response())
             # Pages that processes share are counted once.
-            own = psutil.Process()
-            return sum(process.memory_full_info().pss for process in (own, *own.children(recursive=True))) / (1 << 20)
+            own, total = psutil.Process(), 0
+            for process in (own, *own.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    total += process.memory_full_info().pss
+            return total / (1 << 20)
     cold = await timed(sdk.query(prompt="steps=1", options=options))
     asked = time.time()
     return cold | {"again": (await timed(sdk.query(prompt="steps=1", options=options)))["token"] - asked}

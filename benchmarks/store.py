@@ -134,7 +134,7 @@ async def main(env):
     table(["steps", "text, MiB", "store, MiB", "ratio", "resume, ms", "with the process's start"], rows)
     with scratch() as folder:
         rows = [row async for row in questions(folder)]
-        for words in ("--help", "pending", "runs --json", "cost"):
+        for words in ("--help", "pending --limit 50", "pending", "runs --json", "cost"):
             times = [command(words, env | {"OARLOCK_HOME": str(folder)}) for _ in range(SAMPLES)]
             rows.append([f"`oarlock {words}`, the whole process", milliseconds(times)])
     table([f"with {RUNS:,} runs", "ms"], rows)

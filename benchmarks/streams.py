@@ -35,7 +35,9 @@ class Model:
         writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\nconnection: close\r\n\r\n")
         writer.write(event("message_start", message={"usage": {"input_tokens": 10, "output_tokens": 1}}))
         if "long" in str(body["messages"][-1]):
-            writer.write(block(0, {"type": "text", "text": ""}, [{"type": "text_delta", "text": "x" * 1000}] * 500))
+            writer.writelines(
+                block(0, {"type": "text", "text": ""}, [{"type": "text_delta", "text": "x" * 1000}] * 500)
+            )
         else:
             writer.write(event("content_block_start", index=0, content_block={"type": "text", "text": ""}))
             self.begun += 1

@@ -18,7 +18,7 @@ from oarlock import OarlockError, Runtime, connect, create_agent, create_app, to
 from oarlock.cli.demo import FILES
 from oarlock.protocol.api import MAX_BODY_BYTES
 from oarlock.store import location
-from oarlock.testing import Call, ScriptedModel
+from oarlock.testing import Call, Fail, ScriptedModel
 from tests.docs.manual import BLOCKS, ROOT, Line, blocks_with, parse
 from tests.runtime.test_session import PNG
 from tests.support import OARLOCK, collect, finished, of, results_sent, write
@@ -107,8 +107,11 @@ def test_the_first_program(block, serve, work, capsys):
     write(work, FILES)
     serve([READ, FIX, "Fixed."])
     block.run_as_program()
-    assert re.search(r"\[Read\]\s+\[Edit\]\s+Fixed.\nsuccess, session ses_", capsys.readouterr().out)
+    assert re.search(r"\[Read\]\s+\[Edit\]\s+Fixed.\nsuccess\n", capsys.readouterr().out)
     assert "] > now" in (work / "auth.py").read_text()
+    serve([Fail(401, "That key has expired")])
+    block.run_as_program()
+    assert "That key has expired" in capsys.readouterr().out
 
 
 @case("README.md", "oarlock run --continue")
