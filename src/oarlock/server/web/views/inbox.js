@@ -37,8 +37,7 @@ export async function inboxView({ args: [wanted], signal }) {
       where.textContent = title || where.textContent;
     };
     // A child's title is its own task, which may be the question itself.
-    get(path`/sessions/${request.root_id}`, {}, signal)
-      .then(name, () => {});
+    get(path`/sessions/${request.root_id}`, {}, signal).then(name, () => {});
     const card = requestCard(request, { keys: true, where, answering: () => answeredHere.add(request.id) });
     for (const type of ["focusin", "pointerdown"]) card.addEventListener(type, () => select(request.id, false));
     return card;
