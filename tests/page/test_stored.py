@@ -1,5 +1,6 @@
 """The views of what is stored and installed, and their actions."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,12 @@ async def test_runs_are_found_compared_run_again_and_costed(page, rt, model):
     await expect(page.get_by_role("row", name="summarizer")).to_contain_text("2K in, 100 out")
     chart = page.locator(".chart")
     await expect(chart).to_contain_text("summarizer")
+
+    async def late(route):
+        await asyncio.sleep(0.4)  # For longer than a view may take before a spinner stands in for it.
+        await route.continue_()
+
+    await page.route("**/api/cost?*", late)
     await press(page, "By model")
     await expect(chart).to_contain_text("claude")
     await expect(page.get_by_role("button", name="By model")).to_be_focused()

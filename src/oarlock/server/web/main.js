@@ -58,7 +58,9 @@ async function show(frame) {
   showing = new AbortController();
   const signal = AbortSignal.any([showing.signal, signedIn.signal]);
   const { to, query } = address();
-  const slow = setTimeout(() => signal.aborted || fill(frame.main, loading()), LOADING_AFTER_MS);
+  // A view that one of its own controls draws again stays meanwhile, or that control would lose the focus.
+  const stays = to === frame.main.dataset.shows && frame.main.querySelector("[data-key]:focus");
+  const slow = setTimeout(() => signal.aborted || stays || fill(frame.main, loading()), LOADING_AFTER_MS);
   let content;
   try {
     const found = match(VIEWS, to);
