@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from oarlock.cli.catalog import CATALOG, COMPLETION_VARIABLE, built, pass_absent_flags
+from oarlock.cli.catalog import CATALOG, COMPLETION_VARIABLE, built
+from oarlock.cli.values import spare_checks
 
 
 class _Commands(TyperGroup):
@@ -15,7 +16,7 @@ class _Commands(TyperGroup):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        pass_absent_flags(self)
+        spare_checks(self)
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(CATALOG)

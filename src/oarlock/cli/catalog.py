@@ -1,12 +1,12 @@
 """The commands as a table, so that listing them imports none, and using one imports and builds only that."""
 
-from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import Any
 
 import typer
 from typer.main import get_group
+
+from oarlock.cli.values import spare_checks
 
 COMPLETION_VARIABLE = "_OARLOCK_COMPLETE"
 #: In the order of `--help`: where each is in this package, and its line there.
@@ -58,16 +58,5 @@ def built(name: str) -> Any:
         holder.command(name, short_help=summary)(found)
     command = get_group(holder).commands[name]
     for each in (command, *getattr(command, "commands", {}).values()):
-        pass_absent_flags(each)
+        spare_checks(each)
     return command
-
-
-def pass_absent_flags(command: Any) -> None:
-    """Typer checks even a flag that was left out with pydantic, whose import is a third of a short command's time."""
-    for flag in command.get_params(typer.Context(command)):
-        if flag.nargs == 1 and not (flag.required or flag.multiple):
-            flag.process_value = partial(_unless_absent, flag.process_value)
-
-
-def _unless_absent(process: Callable[[Any, Any], Any], ctx: Any, value: Any) -> Any:
-    return None if value is None else process(ctx, value)
