@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator
+from io import BytesIO
 from typing import BinaryIO
 
 from oarlock.protocol.errors import ToolError
@@ -27,9 +28,10 @@ def matching_lines(
     recent: deque[tuple[int, str, bool]] = deque(maxlen=before)
     number = owed = 0
     try:
-        if not search.only_file and _is_small_and_lacks(search.folder + path, pattern):
+        data = None if search.only_file else _if_small(search.folder + path)
+        if data is not None and _lacks(data, pattern):
             return
-        with open_regular(search.folder + path) as file:
+        with open_regular(search.folder + path) if data is None else BytesIO(data) as file:
             for chunk in _chunks(file, search, path):
                 text = _decoded(chunk, pattern).removesuffix("\n")
                 lines, at = None, 0
@@ -57,15 +59,17 @@ def matching_lines(
             raise ToolError(f"Cannot search {path}: {getattr(error, 'strerror', error)}.") from None
 
 
-def _is_small_and_lacks(path: str, pattern: Pattern) -> bool:
-    """Settles most files in few system calls. The walk has seen that this is a regular file."""
+def _if_small(path: str) -> bytes | None:
+    """Most files, in few system calls. The walk has seen that this is a regular file."""
     file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
         data = os.read(file, _CHUNK_BYTES)
-        if os.read(file, 1):
-            return False
+        return None if os.read(file, 1) else data
     finally:
         os.close(file)
+
+
+def _lacks(data: bytes, pattern: Pattern) -> bool:
     return b"\0" in data or _lead(text := _decoded(data.removeprefix(BOM), pattern), 0, pattern) > len(text)
 
 
